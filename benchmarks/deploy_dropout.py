@@ -25,14 +25,14 @@ from flwr.app import Context, RecordDict
 import wearfair
 from wearfair.client import connection, phone
 from wearfair.data.tables import read_table
-from wearfair.privacy.wire import RECORD
-from wearfair.server.conduct import Conductor
+from wearfair.server.conduct import StudyRunner
 from wearfair.server.serving import serving
 from wearfair.settings import Settings
 from wearfair.simulation.synthetic import synthetic_cohort
 from wearfair.study.folder import Study
 from wearfair.study.kit import Kit
 from wearfair.study.schema import draft_schema
+from wearfair.sums.wire import RECORD
 
 NODES = 85
 
@@ -93,7 +93,7 @@ def main():
                 target=run_nodes, args=arguments, daemon=True
             )
             nodes.start()
-            conductor = Conductor(study, fleet)
+            conductor = StudyRunner(study, fleet)
             conductor.gather(1.0)
             print(f"{len(fleet.get_node_ids())} nodes are connected: {dict(study.seats())}", flush=True)
             began = time.monotonic()

@@ -18,12 +18,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from wearfair.server.conduct import Conductor
+from wearfair.server.conduct import StudyRunner
 from wearfair.server.serving import serving
 from wearfair.simulation.synthetic import synthetic_cohort
 from wearfair.study.folder import Study
 from wearfair.study.schema import draft_schema
-from wearfair.task import Task
+from wearfair.tasks.scaling import BinCensus
 
 NODES, PARTICIPANTS, NUMBERS = 3, 2, 20_000
 
@@ -72,7 +72,7 @@ def exchanges(command, sums, folder):
                 sys.exit("The nodes did not connect.")
             time.sleep(0.1)
 
-        federation = Conductor(study, fleet).federation()
+        federation = StudyRunner(study, fleet).federation()
         federation.online("training")  # not timed: a stock node installs the app at its first message
         seconds, send_and_receive = [], fleet.send_and_receive
 
@@ -85,9 +85,9 @@ def exchanges(command, sums, folder):
         fleet.send_and_receive = timed
         features = len(study.schema.features)
         bins = NUMBERS // features
-        edges = np.tile(np.linspace(-10, 200, bins - 1), (features, 1))
-        for _ in range(sums):
-            task = Task("histogram", "training", (features, bins), "scaling", 1.0, arrays={"edges": edges})
+        edges = np.tile(np.linspace(-10, 200, bins + 1), (features, 1))
+        for number in range(sums):
+            task = BinCensus(edges=edges + number)  # the same edges would not be asked about twice
             total = federation.sum(task)
     return seconds, total
 

@@ -22,17 +22,18 @@ from wearfair.fairness.alarms import EVERYONE, Key, Readings, Sum
 from wearfair.fairness.drift import Series, Spans
 from wearfair.fairness.groupings import declare
 from wearfair.model.model import timelines
-from wearfair.server.federation import Federation, Rules
+from wearfair.roles import ROLES
 from wearfair.server.monitoring import survey
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.folds import make_folds
 from wearfair.simulation.grid import LocalGrid
 from wearfair.simulation.run import simulate
 from wearfair.study.operating import MonitoringSettings
-from wearfair.task import ROLES
+from wearfair.sums.federation import Federation, Rules
+from wearfair.tasks.bookmarks import Period
 
 DATA = Path(os.environ.get("WEARFAIR_SHARED", "../shared")) / "data"
-ROWS, ROUNDS, SHIFTS, FEWEST = 10, 100, (1, 2, 5), 15
+ROWS, ROUNDS, SHIFTS, MIN_PARTICIPANTS = 10, 100, (1, 2, 5), 15
 DEFAULTS = MonitoringSettings()
 
 
@@ -93,7 +94,7 @@ class Bench:
     def planted(self, random, size):
         """Whether the next round names a feature that rose in one subgroup by `size` personal deviations."""
         samples = self.samples
-        large = [key for key, own in self.members.items() if FEWEST <= own.sum() < len(own)]
+        large = [key for key, own in self.members.items() if MIN_PARTICIPANTS <= own.sum() < len(own)]
         if not large:
             return np.nan
         subgroup = self.members[large[random.integers(len(large))]]
@@ -101,7 +102,7 @@ class Bench:
             [np.ma.masked_invalid(samples.x[record]).std(0).filled(0) for record in self.records]
         )
         spread = spread.round(9)  # a constant's is only nearly zero
-        feature = random.choice(np.flatnonzero((spread[subgroup] > 0).sum(0) >= FEWEST))
+        feature = random.choice(np.flatnonzero((spread[subgroup] > 0).sum(0) >= MIN_PARTICIPANTS))
         rows, starts = self.wrapped(random, ROWS)
         owner = samples.owner[rows]
         new = np.arange(len(rows)) >= (starts + self.past)[owner]
@@ -131,7 +132,7 @@ class Bench:
                         role,
                         self.model,
                         self.declared,
-                        {"round": number, "since": 0, "trained": 0},
+                        Period(number, 0, 0),
                         1,
                     )
                     sums |= {key: sums[key] + part if key in sums else part for key, part in found.items()}

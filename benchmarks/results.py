@@ -5,7 +5,7 @@
     python benchmarks/results.py tables               # print the tables from the cache
     python benchmarks/results.py tables --into docs/results.md
 
-The cache is keyed by data and settings. After a change to the code of training, start a new one.
+The cache is keyed by data, settings and code.
 """
 
 import argparse

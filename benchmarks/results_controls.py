@@ -6,10 +6,9 @@ from typing import ClassVar
 import numpy as np
 import torch
 
-from wearfair.client.node import Group, Node
+from wearfair.client.node import Node
 from wearfair.model.fisher import fisher
 from wearfair.model.network import cross_entropy, forward
-from wearfair.server.federation import Federation
 from wearfair.simulation.grid import LocalGrid
 from wearfair.strategies.baselines.pooled import encoded
 from wearfair.strategies.baselines.shared import Unsaveable
@@ -17,6 +16,8 @@ from wearfair.strategies.flare import Flare, PaperFlare
 from wearfair.strategies.flare.adaptation import adapt
 from wearfair.strategies.flare.clustering import find_clusters
 from wearfair.strategies.flare.pretraining import pretrain
+from wearfair.sums.federation import Federation
+from wearfair.tasks.group import Group
 
 
 def shuffled(cohort):

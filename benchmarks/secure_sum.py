@@ -12,6 +12,10 @@ import statistics
 import time
 from collections import Counter
 
+from wearfair.sums.budget import SHARES
+from wearfair.sums.task import Protection
+from wearfair.tasks.base import GroupTask
+
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"
 
 import numpy as np
@@ -29,16 +33,21 @@ from flwr.server.workflow.constant import MAIN_CONFIGS_RECORD, MAIN_PARAMS_RECOR
 
 from wearfair.client.node import Node
 from wearfair.client.secure import secure_mod
-from wearfair.client.tasks import TASKS
 from wearfair.data.samples import read_samples
-from wearfair.privacy.graph import ring
-from wearfair.server.federation import Federation, Rules
-from wearfair.server.secure import SecureSum
 from wearfair.simulation.grid import LocalGrid, SimulatedGrid
-from wearfair.task import Task
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.graph import ring
+from wearfair.sums.secure import SecureSum
 
 VALUES = np.random.default_rng(0).uniform(-1, 1, 20_000).astype(np.float32)
-TASKS["values"] = lambda task, group: [torch.tensor(VALUES[None])]
+
+
+class Values(GroupTask):
+    name, protection = "values", Protection.UPDATE
+    shape, bound, share = VALUES.shape, 1.0, SHARES["one network"]
+
+    def answer(self, group):
+        yield torch.tensor(VALUES[None])
 
 
 class TimedGrid(LocalGrid):
@@ -65,7 +74,7 @@ def ours(size):
     """Seconds in all, and a node's seconds and bytes, for a first sum: one that still has to fetch keys."""
     grid = TimedGrid(size)
     start = time.process_time()
-    total = Federation(grid, Rules(), SecureSum()).sum(Task("values", "training", VALUES.shape, "updates", 1))
+    total = Federation(grid, Rules(), SecureSum()).sum(Values())
     seconds = time.process_time() - start
     np.testing.assert_allclose(total.values / size, VALUES, atol=1e-7)
     return seconds, grid.cost["seconds"] / size, grid.cost["bytes"] / size

@@ -7,6 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+BASELINE = "fedavg"
+"""The strategy whose events are the baseline's."""
+
 
 class Step(BaseModel):
     strategy: str = ""
@@ -73,7 +76,11 @@ class EventLog:
 
     def __call__(self, event: Event) -> None:
         with self.path.open("ab", buffering=0) as file:
-            file.write(event.model_copy(update={"fold": self.fold}).model_dump_json().encode() + b"\n")
+            file.write(as_line(event.model_copy(update={"fold": self.fold})))
+
+
+def as_line(event: Event) -> bytes:
+    return event.model_dump_json().encode() + b"\n"
 
 
 def read_events(path: Path, skip: int = 0) -> list[Event]:

@@ -1,6 +1,5 @@
 """Files that are whole or absent, whenever the process that writes them dies."""
 
-import fcntl
 import os
 import secrets
 import tomllib
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
@@ -28,11 +28,12 @@ def write_atomically(path: Path, data: bytes | str, *, private: bool = False) ->
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)  # or a power cut could undo the renaming
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    if os.name == "posix":  # where a power cut could otherwise undo the renaming
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def link_atomically(link: Path, target: Path) -> None:
@@ -83,11 +84,11 @@ def stamp(path: Path) -> tuple[int, int, int]:
 @contextmanager
 def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
     """Hold a lock that dies with the process. If it is taken: wait, or fail with the message `busy`."""
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
-            raise UserError(busy) from None
+    try:
+        held = FileLock(path, timeout=0 if busy else -1).acquire()
+    except Timeout:
+        raise UserError(busy) from None
+    with held:
         yield
 
 

@@ -2,21 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
-from wearfair.task import ROLES, Role
+Role = Literal["training", "validation", "held_out"]
+ROLES: tuple[Role, ...] = ("training", "validation", "held_out")
 
-FEWEST = 5
-"""Participants that each role needs, since no sum may cover fewer."""
-SHARES: dict[Role, float] = {"training": 0.64, "validation": 0.16, "held_out": 0.2}
+MIN_PARTICIPANTS = 5
+"""The fewest people in any sum, in any subgroup that is judged, and so in any role."""
+PROPORTIONS: dict[Role, float] = {"training": 0.64, "validation": 0.16, "held_out": 0.2}
 """A fifth are held out, and a fifth of the rest validate."""
 
 
-def deal(taken: Iterable[Role], count: int, *, fewest: int = FEWEST) -> list[Role]:
+def deal(taken: Iterable[Role], count: int, *, fewest: int = MIN_PARTICIPANTS) -> list[Role]:
     """The roles of the next `count` participants: each role is filled to `fewest`, then kept at its share."""
     held = Counter(taken)
     dealt: list[Role] = []
     for _ in range(count):
-        role = min(ROLES, key=lambda role: (min(held[role], fewest), (held[role] + 0.5) / SHARES[role]))
+        role = min(ROLES, key=lambda role: (min(held[role], fewest), (held[role] + 0.5) / PROPORTIONS[role]))
         held[role] += 1
         dealt.append(role)
     return dealt

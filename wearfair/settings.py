@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from wearfair.errors import UserError
 from wearfair.files import faults, read_document
-from wearfair.privacy.budget import Budget
+from wearfair.sums.budget import Budget
 
 Width = Annotated[int, Field(ge=1, le=1024)]
 

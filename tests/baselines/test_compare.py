@@ -1,5 +1,6 @@
 """`wearfair compare`: its figures, its files, and resuming."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,9 @@ from sklearn.metrics import f1_score
 
 import wearfair
 from wearfair.errors import UserError
+from wearfair.model.losses import LOSSES
 from wearfair.settings import Settings
+from wearfair.simulation import compare_trials
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.compare import compare
 from wearfair.simulation.compare_trials import Trials, Variant
@@ -155,3 +158,20 @@ def test_someone_elses_folder_is_left_alone(frames, tmp_path):
     (tmp_path / "comparison.csv").write_text("mine")
     with pytest.raises(UserError, match="not by an earlier comparison"):
         compare(frames[0], out=tmp_path)
+
+
+def test_a_trial_is_stale_once_the_code_changes(monkeypatch, tmp_path):
+    def key():
+        trials = compare_trials.Trials(load_cohort(participants=15), tmp_path)
+        return trials.key(compare_trials.Variant("fedavg", STRATEGIES["fedavg"], wearfair.Settings()), 0)
+
+    keys = [key(), key()]
+    for loss in (lambda batch: batch.cross_entropy * 2, lambda batch: batch.cross_entropy * 3):
+        monkeypatch.setitem(LOSSES, "mine", loss)
+        keys.append(key())
+    source = shutil.copytree(Path(wearfair.__file__).parent, tmp_path / "wearfair")
+    (source / "model/losses.py").write_text("edited = True")
+    monkeypatch.setattr(compare_trials, "__file__", str(source / "simulation/compare_trials.py"))
+    monkeypatch.setattr(compare_trials, "code_digest", compare_trials.code_digest.__wrapped__)
+    assert keys[0] == keys[1]
+    assert len({*keys, key()}) == 4

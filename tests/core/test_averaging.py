@@ -6,7 +6,6 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp.strategy import FedAvg as FlowerFedAvg
 
 from wearfair.client.node import Node
-from wearfair.client.tasks import TASKS
 from wearfair.model.model import timelines
 from wearfair.model.network import forward
 from wearfair.strategies.optimiser import ServerOptimiser
@@ -19,7 +18,7 @@ def one_round(job):
     """The trainer after a round, and the task that it sent."""
     trainer, sent, ask = Trainer(job, "training", new_trunk(job), Objective()), [], job.federation.sum
     job.federation.sum = lambda task: (
-        sent.append(replace(task, arrays={k: v.copy() for k, v in task.arrays.items()})) or ask(task)
+        sent.append(replace(task, parameters=task.parameters.copy())) or ask(task)
     )
     trainer.round(1)
     return trainer, sent[-1]
@@ -27,11 +26,9 @@ def one_round(job):
 
 def local_model(task, samples, name):
     """The weights with which one participant ends the round."""
-    unweighted = replace(
-        task, options={**task.options, "row_weighting": 0}, arrays={**task.arrays, "usual_weight": np.ones(1)}
-    )
-    [answer] = TASKS["train"](unweighted, Node(samples, {name: "training"}).group("training"))
-    return task.arrays["parameters"] + answer[0, ..., :-1].numpy()
+    unweighted = replace(task, row_weighting=0, usual_weight=np.ones(1))
+    [answer] = unweighted.answer(Node(samples, {name: "training"}).group("training"))
+    return task.parameters + answer[0, ..., :-1].numpy()
 
 
 def test_plain_averaging_equals_flowers_fedavg(make_job, make_table):
@@ -46,7 +43,7 @@ def test_plain_averaging_equals_flowers_fedavg(make_job, make_table):
         )
         replies.append(Message(content, reply_to=Message(RecordDict(), number, "train")))
     theirs, _ = FlowerFedAvg().aggregate_train(1, replies)
-    assert np.abs(trainer.heads.numpy() - task.arrays["parameters"]).max() > 1e-3
+    assert np.abs(trainer.heads.numpy() - task.parameters).max() > 1e-3
     np.testing.assert_allclose(trainer.heads.numpy(), theirs.to_numpy_ndarrays()[0], atol=1e-6)
 
 
@@ -58,7 +55,7 @@ def test_local_training_equals_torchs_sgd(make_job, make_table):
     name = node.group("training").participants[0]
     samples = node.samples.select([name])
     [(_, inputs)] = trainer.trunk.inputs.encode(timelines(samples))
-    weights = torch.tensor(task.arrays["parameters"][0], requires_grad=True)
+    weights = torch.tensor(task.parameters[0], requires_grad=True)
     optimiser = torch.optim.SGD([weights], lr=0.02)
     for _ in range(3):
         optimiser.zero_grad()

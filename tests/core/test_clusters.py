@@ -7,11 +7,11 @@ import torch
 
 import wearfair
 from wearfair.model.router import Router
-from wearfair.server.federation import Total
 from wearfair.strategies.acceptance import Checkpoints
 from wearfair.strategies.flare import find_clusters, pretrain
 from wearfair.strategies.flare.mixture import embed, partitions
 from wearfair.strategies.training import Objective, Trainer
+from wearfair.sums.federation import Total
 
 
 def best_partition(prototypes, rows):

@@ -1,22 +1,29 @@
 """Labels, attributes, held-out participants and other people's rows reach only what they should."""
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 import torch
 from flwr.app import Message
+from probes import Labels
 
 import wearfair
 from wearfair.client.node import Node
-from wearfair.client.tasks import TASKS
+from wearfair.fairness.attributes import Attribute
+from wearfair.fairness.cells import Cells, Cut
 from wearfair.model.model import timelines
 from wearfair.server.app import train
-from wearfair.server.federation import Federation, Rules
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.folds import make_folds
 from wearfair.simulation.grid import LocalGrid
 from wearfair.strategies.job import Job
-from wearfair.task import ROLES, SUM, Task, unpack_sum
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.fixed_point import decode
+from wearfair.sums.task import SUM, Request, unpack_sum
+from wearfair.tasks.evaluation import Members
 
 
 @pytest.fixture(scope="module")
@@ -106,54 +113,91 @@ def test_coin_flip_labels_score_at_chance(make_table, settings):
     assert (predictions["label"] == predictions["prediction"]).mean() == pytest.approx(0.5, abs=0.05)
 
 
-class Recording(LocalGrid):
-    def __init__(self, nodes):
-        super().__init__(nodes)
-        self.exchanges = []
+class Watch:
+    """A federation of one node for each participant. It keeps what each would send unmasked, and each sum."""
 
-    def deliver(self, messages):
-        replies = super().deliver(messages)
-        self.exchanges += zip(messages, replies, strict=True)
-        return replies
+    def __init__(self, cohort):
+        roles = make_folds(cohort.samples, 1, 0)[0].roles
+        self.grid = LocalGrid(
+            [Node(cohort.samples.select([name]), roles, cohort.attributes) for name in roles]
+        )
+        self.federation = Federation(self.grid, Rules(), self._sum)
+        self.answers, self.sums, self.tasks = [], [], set()
+
+    def _sum(self, grid, request, nodes, accept, timeout):
+        replies = grid.send_and_receive([Message(request.to_content(), node, SUM) for node in nodes])
+        assert {(name, *record) for reply in replies for name, record in reply.content.items()} == {
+            ("sum", "values")
+        }
+        answers = [unpack_sum(reply.content) for reply in replies]
+        self.answers += map(decode, answers)
+        self.sums.append(decode(sum(answers)))
+        self.tasks.add(request.task.name)
+        return sum(answers), accept(set(nodes))
 
 
-def test_no_reply_holds_a_row_a_descriptor_or_an_attribute(table, attributes, settings):
-    cohort = load_cohort(table, attributes)
-    grid = Recording([Node(cohort.samples, make_folds(cohort.samples, 1, 0)[0].roles, cohort.attributes)])
-    model = train(Job(Federation(grid, Rules()), cohort.manifest, settings)).model
+def shows(vectors, rows):
+    """Whether two neighbouring figures of a row appear. They are too many to match by chance."""
+    secrets = {tuple(pair) for pair in np.asarray(rows, float).round(5) if np.abs(pair).min() > 0.1}
+    return any(not secrets.isdisjoint(itertools.pairwise(vector.round(5).tolist())) for vector in vectors)
 
+
+@pytest.fixture(scope="module")
+def cohort(table, attributes):
+    return load_cohort(table, attributes)
+
+
+@pytest.fixture(scope="module")
+def watched(cohort, settings):
+    watch = Watch(cohort)
+    return watch, train(Job(watch.federation, cohort.manifest, settings)).model
+
+
+def test_no_answer_holds_a_row_and_no_sum_a_descriptor(cohort, watched):
+    watch, model = watched
+    assert {"histogram", "train", "confusion", "prototype_sums"} <= watch.tasks
+    assert not shows(watch.answers, cohort.samples.x[:, :2])
     inputs = torch.cat([piece for _, piece in model.trunk.inputs.encode(timelines(cohort.samples))])
-    descriptors = model.trunk.footing(inputs).descriptors
-    secrets = [
-        cohort.samples.x[:, :2],
-        descriptors[:, -2:],
-        model.trunk.router.standardise(descriptors.half())[:, -2:],
-    ]
-    # Two neighbouring figures of a row are enough to know it by, and too many to match by chance.
-    pairs = {
-        tuple(pair)
-        for values in secrets
-        for pair in np.asarray(values, float).round(5)
-        if np.abs(pair).min() > 0.1
-    }
-    names = set()
-    for message, reply in grid.exchanges:
-        fields = {(name, key) for name, record in reply.content.items() for key in record}
-        if message.metadata.message_type != SUM:
-            assert fields == {("participants", role) for role in ROLES}
-            continue
-        task, values = Task.from_content(message.content), (unpack_sum(reply.content) / 2**24).round(5)
-        names.add(task.name)
-        assert fields == {("sum", "values")}
-        assert values.size == np.prod(task.shape)
-        assert pairs.isdisjoint(zip(values, values[1:], strict=False))  # noqa: RUF007
-        assert b"Leeds" not in reply.content["sum"]["values"]
-    assert {"histogram", "train", "confusion", "prototype_sums"} <= names <= set(TASKS)
+    descriptors = model.trunk.output(inputs).descriptors
+    assert not shows(watch.sums, descriptors[:, -2:])
+    assert not shows(watch.sums, model.trunk.router.standardise(descriptors.half())[:, -2:])
+
+
+class FirstRow(Labels):
+    name = "first_row"
+
+    def answer(self, group):
+        yield group.features(slice(1))[:, :2]
+
+
+def test_that_search_finds_a_task_that_returns_a_row(cohort):
+    watch = Watch(cohort)
+    watch.federation.sum(FirstRow())
+    assert shows(watch.answers, cohort.samples.x[:, :2])
+
+
+def test_attributes_change_no_answer_in_training_but_do_in_the_audit(cohort, watched, settings):
+    (watch, model), other = (
+        watched,
+        Watch(replace(cohort, attributes=cohort.attributes.with_columns(pl.col("site").sort()))),
+    )
+    train(Job(other.federation, cohort.manifest, settings))
+    assert all(np.array_equal(*pair) for pair in zip(watch.answers, other.answers, strict=True))
+
+    cells = Cells((Cut(Attribute("site", ("Leeds", "Porto"))),))
+    members = Members(models={"model": model}, cells=cells, noisy=False)
+    ours, theirs = Watch(cohort), other
+    theirs.answers.clear()
+    for each in (ours, theirs):
+        each.federation.sum(members)
+    assert not np.array_equal(ours.answers, theirs.answers)
 
 
 def test_a_node_refuses_a_task_that_it_does_not_know(table):
-    grid = LocalGrid([Node(load_cohort(table).samples, {"p00": "training"})])
-    [reply] = grid.send_and_receive(
-        [Message(Task("rows", "training", (1,), "scaling", 1).to_content(), 1, SUM)]
+    grid, content = (
+        LocalGrid([Node(load_cohort(table).samples, {"p00": "training"})]),
+        Request(Labels()).to_content(),
     )
+    content["task"]["name"] = "rows"
+    [reply] = grid.send_and_receive([Message(content, 1, SUM)])
     assert reply.error.reason == "unknown task 'rows'"

@@ -3,13 +3,13 @@ import torch
 
 import wearfair
 from wearfair.client.node import Node
-from wearfair.server.federation import Federation, Rules
-from wearfair.server.journal import Journal
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.folds import make_folds
 from wearfair.simulation.grid import LocalGrid, ThreadedGrid
 from wearfair.strategies.flare import Flare
 from wearfair.strategies.job import Job
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.journal import Journal
 
 
 @pytest.fixture(scope="module")

@@ -11,20 +11,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-import torch
+from probes import Labels
 
 from wearfair.client.daemon import take_part
-from wearfair.client.holdings import Files
-from wearfair.client.tasks import TASKS
-from wearfair.server.conduct import Conductor
+from wearfair.client.data_files import Files
+from wearfair.server.conduct import StudyRunner
 from wearfair.server.serving import serving
 from wearfair.study.folder import Study
-from wearfair.study.schema import Attribute, Schema
-from wearfair.task import Task
+from wearfair.study.schema import DeclaredAttribute, Schema
+from wearfair.sums.budget import Share
 
 PROGRAMS = Path(sys.executable).parent
 SCHEMA = Schema(
-    features=("pulse", "steps"), classes=("calm", "tense"), attributes={"sex": Attribute(levels=("f", "m"))}
+    features=("pulse", "steps"),
+    classes=("calm", "tense"),
+    attributes={"sex": DeclaredAttribute(levels=("f", "m"))},
 )
 
 
@@ -146,13 +147,7 @@ def fleet(site):
 
 
 @pytest.fixture
-def count_classes(site, fleet, monkeypatch):
+def count_classes(site, fleet):
     """Makes a secure sum of the training participants' rows in each class."""
-
-    def labels(task, group):
-        owners = group.labels.split(np.diff(group.starts).tolist())
-        yield torch.stack([own.bincount(minlength=2) for own in owners]).double()
-
-    monkeypatch.setitem(TASKS, "labels", labels)
-    federation = Conductor(site.study, fleet).federation()
-    return lambda purpose="monitoring": federation.sum(Task("labels", "training", (2,), purpose, bound=100.0))
+    federation = StudyRunner(site.study, fleet).federation()
+    return lambda purpose="monitoring": federation.sum(Labels(spends=Share(purpose, 0.01)).again())

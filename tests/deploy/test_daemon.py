@@ -4,17 +4,17 @@ import stat
 
 import pytest
 from flwr.app import ConfigRecord, Message, RecordDict
+from probes import Labels
 
-from wearfair.client.holdings import Files, Holdings
-from wearfair.client.tasks import TASKS
+from wearfair.client.data_files import DataFiles, Files
 from wearfair.data.prepare import prepare
 from wearfair.errors import UserError
 from wearfair.files import link_atomically
-from wearfair.server.federation import NoSum
 from wearfair.study.folder import Study
 from wearfair.study.protocol import RELEASE
 from wearfair.study.schema import draft_schema
-from wearfair.task import HELLO, SUM, Task
+from wearfair.sums.federation import NoSum
+from wearfair.sums.task import HELLO, SUM, Request
 
 
 @pytest.fixture
@@ -93,8 +93,9 @@ def test_the_owner_s_log_lists_all_that_was_sent(site, clinics, count_classes):
 
 
 def test_a_task_outside_a_secure_sum_is_refused(site, fleet, clinics):
-    task = Task("labels", "training", (2,), "scaling", bound=100.0)
-    [reply] = fleet.send_and_receive([Message(task.to_content(), site.node("north"), SUM)], timeout=30)
+    [reply] = fleet.send_and_receive(
+        [Message(Request(Labels()).to_content(), site.node("north"), SUM)], timeout=30
+    )
     assert "only inside a secure sum" in reply.error.reason
 
 
@@ -102,7 +103,7 @@ def test_the_text_of_a_fault_stays_on_the_phone(site, clinics, count_classes, mo
     def fail(task, group):
         raise ValueError("a pulse of 187")
 
-    monkeypatch.setitem(TASKS, "labels", fail)
+    monkeypatch.setattr(Labels, "answer", fail)
     with pytest.raises(NoSum):
         count_classes()
     assert "a pulse of 187" in caplog.text
@@ -146,7 +147,7 @@ def test_raw_recordings_become_rows_as_they_grow(site, shared):
     kit = study.enroll("ada", site.folder / "ada")
     (raw := site.folder / "raw").mkdir()
     shutil.copy(export[0], raw)
-    held = Holdings(Files(kit.path, raw, recipe=site.folder / "recipe.toml"))
+    held = DataFiles(Files(kit.path, raw, recipe=site.folder / "recipe.toml"))
     assert (held.node().samples.participants, len(held.node().samples.y)) == (("ada",), whole.samples.height)
     shutil.copy(export[1], raw)
     assert len(held.node().samples.y) > whole.samples.height

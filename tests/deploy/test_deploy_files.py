@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from wearfair.client.connection import credentials
 from wearfair.server.serving import serving
 from wearfair.study.protocol import MAX_MESSAGE
-from wearfair.task import HELLO
+from wearfair.sums.task import HELLO
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 

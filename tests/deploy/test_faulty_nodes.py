@@ -5,14 +5,14 @@ import os
 
 import pytest
 from flwr.app import Context, RecordDict
+from probes import Labels
 
 from wearfair.client import phone
 from wearfair.client.connection import stay_connected
-from wearfair.client.tasks import TASKS
-from wearfair.privacy.wire import RECORD
-from wearfair.server.conduct import Conductor
-from wearfair.server.federation import NoSum
-from wearfair.task import Task
+from wearfair.server.conduct import StudyRunner
+from wearfair.sums.federation import NoSum
+from wearfair.sums.task import Protection
+from wearfair.sums.wire import RECORD
 
 
 @pytest.fixture
@@ -60,12 +60,12 @@ def test_a_malformed_or_missing_answer_is_left_out(site, faulty, count_classes, 
 
 
 def test_an_answer_that_is_not_finite_is_left_out(faulty, count_classes, monkeypatch):
-    def labels(task, group, sound=TASKS["labels"]):
+    def labels(task, group, sound=Labels.answer):
         return (
             part * (float("nan") if "faulty-0" in group.participants else 1) for part in sound(task, group)
         )
 
-    monkeypatch.setitem(TASKS, "labels", labels)
+    monkeypatch.setattr(Labels, "answer", labels)
     faulty(unchanged)
     assert count_classes().values.tolist() == [200, 200]
 
@@ -82,7 +82,7 @@ def test_garbage_of_the_right_size_yields_no_sum(faulty, count_classes):
 def test_a_silent_node_costs_one_deadline_and_is_not_asked_again(site, fleet, faulty, count_classes):
     faulty(lambda answer: asyncio.Event().wait())
     site.study.settings = site.study.settings.model_copy(update={"deadline": 2.0})
-    federation = Conductor(site.study, fleet).federation()
+    federation = StudyRunner(site.study, fleet).federation()
     for _ in range(2):
-        assert federation.sum(Task("labels", "training", (2,), "updates", bound=100.0)).participants == 10
+        assert federation.sum(Labels(protection=Protection.UPDATE)).participants == 10
     assert [entry["nodes"] for entry in site.audited("sum")] == [3, 2]

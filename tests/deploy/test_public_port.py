@@ -16,10 +16,9 @@ from websockets.exceptions import ConnectionClosed
 from wearfair.client import connection
 from wearfair.client.connection import credentials, dial
 from wearfair.errors import UserError
-from wearfair.server.front import Allowance
 from wearfair.study import protocol
 from wearfair.study.certificates import make_certificates, make_node_key
-from wearfair.task import HELLO
+from wearfair.sums.task import HELLO
 
 
 @pytest.fixture
@@ -129,9 +128,9 @@ def test_a_daemon_may_only_answer(site, fleet, kit):
 
 def test_a_node_that_asks_too_often_is_slowed_and_others_are_not(site, post, monkeypatch):
     class Frozen:
-        monotonic = staticmethod(lambda: 1000.0)
+        time = staticmethod(lambda: 1000.0)
 
-    monkeypatch.setattr("wearfair.server.front.time", Frozen)
+    monkeypatch.setattr("limits.storage.memory.time", Frozen)
     statuses = [post().status_code for _ in range(205)]
     assert statuses[:199] == [200] * 199
     assert statuses[201:] == [429] * 4
@@ -147,18 +146,6 @@ def test_a_connection_that_asks_nothing_is_closed_and_a_daemon_s_is_not(site, fl
     with trust.wrap_socket(plain, server_hostname="127.0.0.1") as idle:
         assert idle.recv(1) == b""
     assert not daemon.done()
-
-
-def test_an_allowance_refills(monkeypatch):
-    class Clock:
-        now = 1000.0
-        monotonic = staticmethod(lambda: Clock.now)
-
-    monkeypatch.setattr("wearfair.server.front.time", Clock)
-    allowance = Allowance(burst=3, per_second=2)
-    assert [allowance.take("a") for _ in range(4)] == [True, True, True, False]
-    Clock.now += 1
-    assert [allowance.take("a") for _ in range(3)] == [True, True, False]
 
 
 @pytest.mark.parametrize(("minutes", "status"), [(4, 200), (-4, 200), (6, 400), (-6, 400)])

@@ -5,7 +5,7 @@ import tomli_w
 from flwr.app import Message, RecordDict
 
 from wearfair.files import locked
-from wearfair.task import HELLO
+from wearfair.sums.task import HELLO
 
 
 @pytest.fixture

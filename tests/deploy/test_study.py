@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 import wearfair.cli.study  # noqa: F401
 from wearfair.cli import app
-from wearfair.client.holdings import Files, Holdings
+from wearfair.client.data_files import DataFiles, Files
 from wearfair.errors import UserError
-from wearfair.roles import SHARES, deal
-from wearfair.server.conduct import Conductor
+from wearfair.roles import PROPORTIONS, deal
+from wearfair.server.conduct import StudyRunner
 from wearfair.server.serving import serving
 from wearfair.settings import Settings
 from wearfair.study.folder import Study
@@ -109,7 +109,7 @@ def test_enrolments_at_one_moment_are_all_kept(site):
 def test_every_role_has_five_and_then_its_share(count):
     dealt = Counter(deal([], count))
     assert min(dealt.values()) >= 5
-    assert count < 32 or all(abs(dealt[role] - share * count) <= 1 for role, share in SHARES.items())
+    assert count < 32 or all(abs(dealt[role] - share * count) <= 1 for role, share in PROPORTIONS.items())
 
 
 def test_a_revoked_seat_is_refilled_and_a_new_phone_keeps_the_role(site):
@@ -152,7 +152,7 @@ def test_a_run_begins_with_settings_edited_while_the_server_was_up(site, monkeyp
         raise InterruptedError(job.settings, job.federation.ledger.budget)
 
     monkeypatch.setattr("wearfair.server.conduct.train", stop)
-    conductor, edited = Conductor(site.study, None), Settings.of({"privacy": {"epsilon": 4}})
+    conductor, edited = StudyRunner(site.study, None), Settings.of({"privacy": {"epsilon": 4}})
     monkeypatch.setattr(conductor, "gather", lambda share: site.study.training_file.write_text(edited.toml()))
     conductor.progress.update(participants={"training": 5})
     with pytest.raises(InterruptedError) as begun:
@@ -182,6 +182,6 @@ def test_a_studys_own_column_names_reach_its_phones(tmp_path):
     names = ["--participant-column", "who", "--label-column", "mood", "--time-column", "day"]
     run("init", tmp_path / "study", "--like", rows, *names, *WHERE)
     run("enroll", tmp_path / "study", "ada", "--out", tmp_path / "kit")
-    samples = Holdings(Files(tmp_path / "kit", rows)).node().samples
+    samples = DataFiles(Files(tmp_path / "kit", rows)).node().samples
     assert samples.x[samples.order].tolist() == [[90], [60]]
     assert samples.y[samples.order].tolist() == [1, 0]

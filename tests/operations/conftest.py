@@ -11,12 +11,12 @@ from wearfair.data.samples import read_samples
 from wearfair.events import EventLog
 from wearfair.model.model import Model, timelines
 from wearfair.model.router import Router
-from wearfair.privacy.ledger import Ledger
-from wearfair.server.federation import Federation, Rules
 from wearfair.simulation.grid import LocalGrid
 from wearfair.simulation.run import simulate
 from wearfair.study.folder import Study
-from wearfair.study.schema import Attribute, Schema
+from wearfair.study.schema import DeclaredAttribute, Schema
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.ledger import Ledger
 
 PEOPLE = [f"p{number:02}" for number in range(90)]
 ROLES = {name: ("training", "validation", "held_out")[number % 3] for number, name in enumerate(PEOPLE)}
@@ -30,7 +30,7 @@ ATTRIBUTES = pl.DataFrame(
 SCHEMA = Schema(
     features=("pulse", "steps", "sleep"),
     classes=("calm", "tense"),
-    attributes={"device": Attribute(levels=("band", "watch")), "age": Attribute(edges=(32,))},
+    attributes={"device": DeclaredAttribute(levels=("band", "watch")), "age": DeclaredAttribute(edges=(32,))},
 )
 
 
@@ -68,7 +68,7 @@ def clustered(trained, rows):
     whole = trained.model.pretrained
     trunk = replace(whole.trunk, pretrained=whole.heads[0], frozen=1)
     inputs = torch.cat([piece for _, piece in trunk.inputs.encode(timelines(read_samples(rows)))])
-    footing = trunk.footing(inputs)
+    footing = trunk.output(inputs)
     descriptors = footing.descriptors.double()
     centre, spread = descriptors.mean(0), descriptors.std(0) + 1e-6
     router = Router(

@@ -10,13 +10,14 @@ from wearfair.errors import UserError
 from wearfair.fairness import drift
 from wearfair.fairness.alarms import EVERYONE, Key, Readings, Sum
 from wearfair.fairness.drift import Series, Spans
-from wearfair.privacy.budget import Budget
-from wearfair.privacy.ledger import Ledger
-from wearfair.server.federation import NoSum
+from wearfair.report.wording import explain_alarm
 from wearfair.server.monitoring import hold_round, monitor
 from wearfair.server.operations import release
 from wearfair.settings import Settings
-from wearfair.study.checks import ask_for_retraining, read_checks, retraining_asked
+from wearfair.study.monitoring_rounds import ask_for_retraining, read_rounds, retraining_asked
+from wearfair.sums.budget import Budget
+from wearfair.sums.federation import NoSum
+from wearfair.sums.ledger import Ledger
 
 BAND = pl.col("participant").str.slice(1).cast(int) % 5 < 2
 
@@ -28,7 +29,7 @@ def week(deployment, trained):
     def hold(*changes, days=14):
         new = deployment.days(deployment.rows["time"].max() + 1, days).with_columns(*changes)
         deployment.rows = pl.concat([deployment.rows, new])
-        return hold_round(deployment.study, 1, deployment.federation, read_checks(deployment.study))
+        return hold_round(deployment.study, 1, deployment.federation, read_rounds(deployment.study))
 
     deployment.add_run(1, trained.model, trained.baseline)
     release(deployment.study, 1, trained.model, deployment.federation)
@@ -64,7 +65,7 @@ def test_a_sensor_shift_in_one_subgroup_raises_every_alarm(deployment, week):
 
 def test_a_dead_sensor_is_noticed_without_labels(week):
     check = week(for_band("steps", None), pl.lit(None, pl.String).alias("label"))
-    assert [check.explain(alarm) for alarm in check.alarms] == [
+    assert [explain_alarm(check, alarm) for alarm in check.alarms] == [
         "Inputs have drifted for “device: band” (36 participants). Missing more often: steps."
     ]
 
@@ -91,7 +92,7 @@ def test_new_rows_are_found_after_old_ones_are_dropped(deployment, week, trained
     rows, dropped = pl.concat([deployment.rows, deployment.days(60, 20)]), [] if timed else ["time"]
     for first, last in [(0, 66), (0, 70), (30, 80)]:
         deployment.rows = rows.filter(pl.col("time").is_between(first, last - 1)).drop(dropped)
-        check = hold_round(deployment.study, 1, deployment.federation, read_checks(deployment.study))
+        check = hold_round(deployment.study, 1, deployment.federation, read_rounds(deployment.study))
     new = trained.model.predict(rows.filter(pl.col("time") >= 30)).filter(pl.col("time").cast(int) >= 70)
     assert check.subgroups["everyone"].f1 == pytest.approx(
         f1_score(new["label"], new["prediction"], average="macro")
@@ -113,7 +114,7 @@ def test_a_role_that_is_away_is_left_out_and_all_away_is_no_round(deployment, we
     deployment.offline = set(deployment.roles)
     with pytest.raises(NoSum):
         week()
-    assert len(read_checks(deployment.study)) == 2
+    assert len(read_rounds(deployment.study)) == 2
 
 
 def test_monitoring_stops_when_its_budget_is_spent(deployment, week):
@@ -134,12 +135,12 @@ def test_rounds_come_on_schedule_until_retraining_is_asked_for(deployment, week)
     deployment.configure(monitoring={"every_hours": 1e-5})
     watcher = threading.Thread(target=monitor, args=(deployment.study, 1, deployment.federation), daemon=True)
     watcher.start()
-    while len(read_checks(deployment.study)) < 3 and watcher.is_alive():
+    while len(read_rounds(deployment.study)) < 3 and watcher.is_alive():
         watcher.join(0.05)
     assert ask_for_retraining(deployment.study, "asked") == 2
     watcher.join(30)
     assert not watcher.is_alive()
-    assert [check.round for check in read_checks(deployment.study)][:3] == [0, 1, 2]
+    assert [check.round for check in read_rounds(deployment.study)][:3] == [0, 1, 2]
 
 
 def test_a_shift_is_a_rank_among_ones_own_stretches():

@@ -24,9 +24,9 @@ from wearfair.server.operations import operate
 from wearfair.server.page import page
 from wearfair.settings import Settings
 from wearfair.simulation.run import simulate
-from wearfair.study.checks import ask_for_retraining, read_checks
+from wearfair.simulation.snapshot import watch
+from wearfair.study.monitoring_rounds import ask_for_retraining, read_rounds
 from wearfair.study.operating import PageSettings
-from wearfair.study.snapshot import watch
 from wearfair.study.status import Status
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -100,7 +100,7 @@ def reach_an_alarm(deployment, study, trained):
         for first, shift in [(60, 0), (74, 0), (88, 30)]:
             new = deployment.days(first, 14).with_columns(pl.col("pulse") + shift)
             deployment.rows = pl.concat([deployment.rows, new])
-            hold_round(study, 1, deployment.federation, read_checks(study))
+            hold_round(study, 1, deployment.federation, read_rounds(study))
         set_status(study, state="monitoring", nodes_online=9, nodes_asked=9, nodes_dropped=2, sums=40)
 
     return go

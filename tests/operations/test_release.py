@@ -10,18 +10,18 @@ from sklearn.metrics import f1_score
 from typer.testing import CliRunner
 
 import wearfair.cli.rollback
+from wearfair.client.app import read_request
 from wearfair.errors import UserError
 from wearfair.fairness.audit import audit
 from wearfair.model.model import Model
-from wearfair.privacy.budget import Budget
-from wearfair.privacy.ledger import Ledger
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import compare, evaluate
 from wearfair.server.operations import operate, release
 from wearfair.settings import Settings
-from wearfair.study.checks import ask_for_retraining
-from wearfair.study.releases import Edition, Releases
-from wearfair.task import Task
+from wearfair.study.monitoring_rounds import ask_for_retraining
+from wearfair.study.releases import Releases, RunModel
+from wearfair.sums.budget import Budget
+from wearfair.sums.ledger import Ledger
 
 
 def backwards(model, cluster):
@@ -92,8 +92,11 @@ def test_a_subgroup_that_dropouts_make_thin_is_withheld_with_its_complement(depl
         Device=pl.Series(["band"] * 15 + ["watch"] * 75)
     )
 
+    def recount(task):
+        return task.name == "members" and any(cut.attribute.merges for cut in task.cells.cuts)
+
     def leave_after_the_first_count(message, context, call_next):
-        if context.node_id == 3 and "task" in message.content and Task.from_content(message.content).presence:
+        if context.node_id == 3 and "task" in message.content and recount(read_request(message).task):
             return Message(Error(0, "gone"), reply_to=message)
         return call_next(message, context)
 
@@ -118,7 +121,7 @@ def test_patience_outlasts_dropouts_but_not_a_node_that_never_answers(deployment
         return call_next(message, context)
 
     deployment.nodes, deployment.mods = 90, [flaky]
-    federation = deployment.federation().under(patient=True)
+    federation = deployment.federation().under(wait_for_all=True)
     found = evaluate(federation, trained.model, trained.baseline, deployment.study.schema.declared)
     assert found.participants == counted
     assert all(subgroup.participants for subgroup in found.subgroups)
@@ -130,7 +133,7 @@ def test_a_model_that_harms_one_subgroup_is_kept_back(deployment, trained):
     assert release(deployment.study, 1, trained.model, deployment.federation).action == "release"
     decision = release(deployment.study, 2, harmful, deployment.federation)
 
-    assert (decision.action, decision.against) == ("keep_back", Edition(run=1))
+    assert (decision.action, decision.against) == ("keep_back", RunModel(run=1))
     assert (
         json.loads((deployment.study.run_folder(2) / "gate.json").read_text())["harmed"][0]["level"] == "band"
     )
@@ -233,4 +236,4 @@ def test_a_rollback_during_the_gate_makes_it_compare_again(deployment, trained):
         decision = release(
             deployment.study, run, trained.model, deployment.federation if run < 3 else roll_back_once
         )
-    assert decision.against == Edition(run=1)
+    assert decision.against == RunModel(run=1)

@@ -6,7 +6,6 @@ import pytest
 
 from wearfair.client.node import Node
 from wearfair.client.secure import secure_mod
-from wearfair.client.tasks import TASKS
 from wearfair.data.samples import read_samples
 from wearfair.simulation.grid import LocalGrid
 
@@ -42,15 +41,9 @@ def recording():
     return Network
 
 
-def labels(task, group):
-    """The plainest thing to give away: each participant's rows in each class."""
-    yield group.tally(slice(0, len(group)), slice(None), group.labels, task.shape[0], group.labels >= 0)
-
-
 @pytest.fixture
-def network(monkeypatch):
+def network():
     """Builds a network of training participants from each one's rows in each class."""
-    monkeypatch.setitem(TASKS, "labels", labels)
 
     def build(counts, *, secure=False, per_node=1):
         rows = [

@@ -5,23 +5,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from probes import Constant, Labels
 from prv_accountant import GaussianMechanism, PRVAccountant
 from scipy.stats import kstest
 
 from wearfair.client.contribution import contribute
-from wearfair.client.tasks import TASKS
 from wearfair.errors import UserError
-from wearfair.privacy.budget import SHARES, Budget
-from wearfair.privacy.fixed_point import decode
-from wearfair.privacy.ledger import BudgetSpent, Ledger
-from wearfair.server.federation import Federation, Rules
-from wearfair.server.journal import Journal
-from wearfair.server.secure import SecureSum
-from wearfair.server.summation import plain_sum
-from wearfair.task import Task
+from wearfair.sums.budget import PURPOSES, Budget, Share
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.fixed_point import decode
+from wearfair.sums.journal import Journal
+from wearfair.sums.ledger import BudgetSpent, Ledger
+from wearfair.sums.secure import SecureSum
+from wearfair.sums.summation import plain_sum
+from wearfair.sums.task import Protection, Request
 
 BUDGET = Budget(epsilon=4, delta=1e-6, monitoring=0.2)
-CLASSES = Task("labels", "training", (2,), "updates", 3, share=0.1)
+CLASSES = Labels(protection=Protection.UPDATE, norm=3, spends=Share("updates", 0.1))
 
 
 def spent(ledger):
@@ -35,7 +35,7 @@ def test_epsilon_agrees_with_an_independent_accountant(network, epsilon):
     plan = {"scaling": 2, "updates": 20, "prototypes": 3, "monitoring": 4}
     multipliers = []
     for purpose, sums in plan.items():
-        task = replace(CLASSES, purpose=purpose, share=0.98 / sums)
+        task = replace(CLASSES, spends=Share(purpose, 0.98) / sums)
         (noise,) = {federation.sum(task).noise for _ in range(sums)}
         multipliers.append(noise / task.bound)
     repeats = list(plan.values())
@@ -46,21 +46,20 @@ def test_epsilon_agrees_with_an_independent_accountant(network, epsilon):
 
 
 @pytest.mark.parametrize(("silent", "per_node"), [(0, 1), (6, 1), (1, 4)])
-def test_the_noise_is_as_stated_and_never_less_than_planned(network, monkeypatch, silent, per_node):
-    monkeypatch.setitem(TASKS, "zeros", lambda task, group: [torch.zeros(len(group), *task.shape)])
+def test_the_noise_is_as_stated_and_never_less_than_planned(network, silent, per_node):
     grid, ledger = network([(1, 1)] * 20, secure=True, per_node=per_node), Ledger(budget=BUDGET)
     grid.silent = set(range(1, silent + 1))
-    task = replace(CLASSES, name="zeros", shape=(50_000,))
+    task = Constant(size=50_000, norm=3, spends=CLASSES.share)
     total = Federation(grid, Rules(attempts=2), SecureSum(), ledger=ledger).sum(task)
     assert total.participants == 20 - silent * per_node
     assert total.values.var() == pytest.approx(total.noise**2, rel=0.04)
     assert kstest(total.values / total.noise, "norm").pvalue > 1e-9
     assert spent(ledger) == pytest.approx((task.bound / total.noise) ** 2)
-    assert spent(ledger) <= BUDGET.planned("training", "updates", 0.1) * (1 + 1e-12)
+    assert spent(ledger) <= BUDGET.planned("training", CLASSES.share) * (1 + 1e-12)
 
 
 def test_a_budget_is_not_wasted_on_a_sample(network):
-    grid, task = network([(1, 1)] * 20), replace(CLASSES, sampled=True)
+    grid, task = network([(1, 1)] * 20), CLASSES
     plain, private = (
         Federation(grid, Rules(sample=8), ledger=Ledger(budget=b)).sum(task) for b in (None, BUDGET)
     )
@@ -68,19 +67,19 @@ def test_a_budget_is_not_wasted_on_a_sample(network):
 
 
 def test_each_participant_is_clipped_by_themselves():
-    task = replace(CLASSES, bound=5, noise=1e-12, participants=5)
+    request = Request(Labels(norm=5), 5, 1e-12)
     answers = torch.tensor([[30.0, 40.0], [0.5, 0.0], [float("nan"), float("inf")], [0.0, -1e30]])
-    assert decode(contribute(task, [answers], 4)) == pytest.approx([3.5, -1], abs=1e-5)
+    assert decode(contribute(request, [answers], 4)) == pytest.approx([3.5, -1], abs=1e-5)
 
 
 def test_rounding_never_carries_an_answer_past_its_bound():
-    task = replace(CLASSES, shape=(999,), bound=1e-3, noise=1e-12)
+    request = Request(Labels(size=999, norm=1e-3), 1, 1e-12)
     for value in np.linspace(1, 2, 5):
-        assert np.linalg.norm(decode(contribute(task, [torch.full((1, 999), value)], 1))) <= task.bound
+        assert np.linalg.norm(decode(contribute(request, [torch.full((1, 999), value)], 1))) <= 1e-3
 
 
 def test_cells_are_gated_by_noisy_counts(network):
-    task = replace(CLASSES, census=replace(CLASSES, share=0.1))
+    task = replace(CLASSES, gated=True)
     grid = network([(1, 1)] * 5)
     gates = {
         tuple(Federation(grid, Rules(), ledger=Ledger(budget=BUDGET)).sum(task).cells) for _ in range(30)
@@ -99,7 +98,7 @@ def test_restarts_never_pass_the_budget_and_monitoring_keeps_its_share(network, 
         restart_for_ever()
     ledger = Ledger(path, BUDGET)
     assert spent(ledger) <= 0.8 * BUDGET.total
-    total = Federation(grid, Rules(), ledger=ledger).sum(replace(CLASSES, purpose="monitoring", share=0.98))
+    total = Federation(grid, Rules(), ledger=ledger).sum(replace(CLASSES, spends=Share("monitoring", 0.98)))
     assert (CLASSES.bound / total.noise) ** 2 == pytest.approx(0.98 * 0.2 * BUDGET.total)
     assert 3.9 < ledger.entries.epsilon_spent <= 4
 
@@ -120,7 +119,7 @@ def test_a_sum_is_paid_for_before_it_is_seen_and_a_replay_is_free(network, tmp_p
         run(crashing)
     first, replayed = run(plain_sum), run(plain_sum)
     assert (first.values.tolist(), first.noise) == (replayed.values.tolist(), replayed.noise)
-    assert spent(Ledger(path, BUDGET)) == pytest.approx(2 * BUDGET.planned("training", "updates", 0.1))
+    assert spent(Ledger(path, BUDGET)) == pytest.approx(2 * BUDGET.planned("training", CLASSES.share))
 
 
 @pytest.mark.parametrize("other", [None, Budget(epsilon=8, delta=1e-6, monitoring=0.2)])
@@ -131,4 +130,4 @@ def test_a_budget_in_use_cannot_be_raised_or_dropped(tmp_path, other):
 
 
 def test_no_role_plans_more_than_it_has():
-    assert all(sum(shares.values()) < 0.99 for shares in SHARES.values())
+    assert all(sum(shares.values()) < 0.99 for shares in PURPOSES.values())

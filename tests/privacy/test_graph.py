@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 from scipy.stats import hypergeom
 
-from wearfair.privacy.graph import ring
+from wearfair.sums.graph import ring
 
 
 def adjacency(graph):

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from wearfair.privacy import masks, shamir
-from wearfair.privacy.aggregator import Aggregator
-from wearfair.privacy.graph import ring
-from wearfair.privacy.member import Member, Refusal
-from wearfair.privacy.wire import BOX, CARD, KEYS, PLACE
+from wearfair.sums import masks, shamir
+from wearfair.sums.aggregator import Aggregator
+from wearfair.sums.graph import ring
+from wearfair.sums.masker import Masker, Refusal
+from wearfair.sums.wire import BOX, CARD, KEYS, PLACE
 
 STEPS = ("keys", "share", "mask", "unmask")
 
@@ -23,7 +23,7 @@ class Cohort:
         self.held = {100 + 7 * place: count for place, count in enumerate(held)}
         rng = np.random.default_rng(0)
         self.vectors = {node: rng.integers(-(2**52), 2**52, length) for node in self.held}
-        self.members = {node: Member({}, 5) for node in self.held}
+        self.members = {node: Masker({}, 5) for node in self.held}
         self.aggregator = Aggregator()
         self.length = length
         self.silent_from = {}
@@ -188,27 +188,27 @@ class TestAMemberRefuses:
     boxes = b"\1" * BOX * 5
 
     def invite(self, member, nodes=6, seats=None, held=1):
-        keys = [member.keys()] + [Member({}, 5).keys() for _ in range(nodes - 1)]
+        keys = [member.keys()] + [Masker({}, 5).keys() for _ in range(nodes - 1)]
         return PLACE.pack(seats or nodes, 0) + b"".join(CARD.pack(*KEYS.unpack(key), held) for key in keys)
 
     @pytest.fixture
     def invited(self):
-        member = Member({}, 5)
+        member = Masker({}, 5)
         member.share(self.invite(member))
         return member
 
     def test_a_small_group(self):
-        member = Member({}, 5)
+        member = Masker({}, 5)
         with pytest.raises(Refusal, match="must cover 5 participants, and this one has 4"):
             member.share(self.invite(member, nodes=4))
 
     def test_too_few_neighbours(self):
-        member = Member({}, 5)
+        member = Masker({}, 5)
         with pytest.raises(Refusal, match="not the neighbours"):
             member.share(self.invite(member, nodes=6, seats=85))
 
     def test_to_be_counted_as_more_than_it_holds(self):
-        member = Member({}, 5)
+        member = Masker({}, 5)
         member.share(self.invite(member, nodes=1, held=5))
         with pytest.raises(Refusal, match="counts 5 participants on this node, which has 1"):
             member.mask(b"", self.vector, 1)

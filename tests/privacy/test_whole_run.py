@@ -12,11 +12,8 @@ from wearfair.cli.main import main
 from wearfair.client.node import Node
 from wearfair.errors import UserError
 from wearfair.fairness.groupings import declare
-from wearfair.privacy.ledger import Ledger
 from wearfair.server.app import train
 from wearfair.server.evaluation import compare, evaluate
-from wearfair.server.federation import Federation, Rules
-from wearfair.server.secure import SecureSum
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.folds import make_folds
@@ -26,6 +23,10 @@ from wearfair.simulation.synthetic import synthetic_cohort
 from wearfair.strategies.flare import clustering
 from wearfair.strategies.job import Job
 from wearfair.strategies.private_scaling import fit_private_inputs
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.ledger import Ledger
+from wearfair.sums.secure import SecureSum
+from wearfair.sums.task import Protection
 
 SHORT = {
     "network": {"encoder": [8, 4], "members": 1},
@@ -59,9 +60,9 @@ def test_all_that_a_server_receives_gives_no_ones_counts(recording):
     grid.dropout = 0.1
     secure, released = SecureSum(), []
 
-    def watched(grid, task, *rest):
-        if result := secure(grid, task, *rest):
-            released.append((task, result[0], [node in result[1] for node in grid.nodes]))
+    def watched(grid, request, *rest):
+        if result := secure(grid, request, *rest):
+            released.append((request, result[0], [node in result[1] for node in grid.nodes]))
         return result
 
     federation = Federation(grid, Rules(attempts=30), watched)
@@ -81,16 +82,16 @@ def test_all_that_a_server_receives_gives_no_ones_counts(recording):
     assert {tuple(sorted(record.values())) for record in sent["participants"]} == {(0, 0, 1)}
     assert {tuple(record) for record in sent["secure"]} == {("answer",)}
     assert chisquare(np.bincount(np.frombuffer(b"".join(grid.masked), np.uint8))).pvalue > 1e-9
-    tasks = {task.name for task, _, _ in released}
+    tasks = {request.task.name for request, _, _ in released}
     assert tasks >= {"histogram", "classes", "train", "confusion", "prototype_sums", "members", "deviations"}
     assert min(sum(roster) for _, _, roster in released) >= 5
 
     # No combination of the sums that hold the same counts weighs fewer than five people alike.
     rosters = defaultdict(list)
-    for task, _, roster in released:
-        if task.name != "train":
-            apart = task.role == "training" and (task.presence or task.unrelated)
-            rosters[task.role, apart and (task.presence or task.name)].append(roster)
+    for request, _, roster in released:
+        if (task := request.task).name != "train":
+            family = {Protection.HEAD_COUNT: "census", Protection.SUMMARY: task.name}.get(task.protection)
+            rosters[task.role, task.role == "training" and family].append(roster)
     for counted in rosters.values():
         assert (
             np.unique(np.array(counted).T[np.any(counted, axis=0)], axis=0, return_counts=True)[1].min() >= 5
@@ -98,9 +99,9 @@ def test_all_that_a_server_receives_gives_no_ones_counts(recording):
 
     # The attack itself: each confusion sum holds its participants' label counts, which never change.
     seen = [
-        (total.reshape(task.shape)[:, 0].sum((0, 2)) / 2**24, roster)
-        for task, total, roster in released
-        if task.name == "confusion" and task.cells.all()
+        (total.reshape(request.task.shape)[:, 0].sum((0, 2)) / 2**24, roster)
+        for request, total, roster in released
+        if request.task.name == "confusion" and request.cells.all()
     ]
     totals, counted = (np.array(part, float) for part in zip(*seen, strict=True))
     truth = np.zeros((len(names), 2))

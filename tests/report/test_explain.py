@@ -10,10 +10,10 @@ import torch
 from wearfair.cli.explain import explain as command
 from wearfair.data.samples import read_samples
 from wearfair.errors import UserError
+from wearfair.model.landscape import Surface
 from wearfair.model.model import Model
 from wearfair.model.router import Router
 from wearfair.report.explanation import explain
-from wearfair.report.landscape import Surface
 from wearfair.simulation.run import simulate
 
 QUICK = {
@@ -46,7 +46,7 @@ def clustered(folder):
     plain, generator = Model.load(folder / "run"), torch.Generator().manual_seed(0)
     trunk = replace(plain.trunk, pretrained=plain.heads[0], frozen=1)
     inputs = torch.randn(200, trunk.inputs.width, generator=generator)
-    descriptors = trunk.footing(inputs).descriptors.double()
+    descriptors = trunk.output(inputs).descriptors.double()
     prototypes = torch.tensor([[-1.0], [1.0]]).double() * torch.eye(descriptors.shape[1])[-2]
     router = Router(descriptors.mean(0), descriptors.std(0) + 1e-6, prototypes, torch.arange(2))
     heads = plain.heads[..., -trunk.head.size :] + 0.1 * torch.randn(

@@ -36,7 +36,7 @@ def client(
         import asyncio
 
         from wearfair.client.daemon import take_part
-        from wearfair.client.holdings import Files
+        from wearfair.client.data_files import Files
 
         files = Files(kit, data, attributes, recipe)
         asyncio.run(take_part(files, conditions=only_while or (), every=check_every))

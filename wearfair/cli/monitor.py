@@ -25,7 +25,7 @@ def monitor(
     with stop_on_signals():
         from wearfair.server.page import bind_near, page_app, serve
         from wearfair.server.serving import bind
-        from wearfair.study.snapshot import watch
+        from wearfair.simulation.snapshot import watch
 
         pages = page_app(watch(run))
         with serve(pages, bind("127.0.0.1", port) if port else bind_near("127.0.0.1", USUAL_PORT)) as url:

@@ -36,7 +36,7 @@ def predict(
     notes: list[str] = []
     predictions = loaded.predict(samples, history=history, columns=columns, notes=notes)
     write_table(predictions, out)
-    if loaded.trunk.inputs.personal and (alone := (predictions["history_rows"] == 0).sum()):
+    if loaded.uses_history and (alone := (predictions["history_rows"] == 0).sum()):
         advice = f"{history} has none for them" if history else "Give any with --history"
         notes.append(
             f"Participants who start with no earlier rows, and so get worse predictions: {alone:,} of "

@@ -7,8 +7,8 @@ from wearfair.cli.server import StudyFolder
 @app.command(rich_help_panel="Deploy")
 def retrain(study: StudyFolder) -> None:
     """Train a new model on participants' rows as they are now. It is released only if it passes the gate."""
-    from wearfair.study.checks import ask_for_retraining
     from wearfair.study.folder import Study
+    from wearfair.study.monitoring_rounds import ask_for_retraining
 
     opened = Study(study)
     run = ask_for_retraining(opened, "The operator asked for it.")

@@ -8,9 +8,15 @@ from flwr.clientapp.typing import Mod
 
 from wearfair.client.contribution import contribute
 from wearfair.client.node import Node
-from wearfair.client.tasks import TASKS
-from wearfair.privacy.fixed_point import OutOfRange
-from wearfair.task import ROLES, Task, pack_sum
+from wearfair.roles import ROLES
+from wearfair.sums.fixed_point import OutOfRange
+from wearfair.sums.task import Request, UnknownTask, pack_sum
+from wearfair.tasks import TASKS
+from wearfair.tasks.base import GroupTask
+
+
+def read_request(message: Message) -> Request[GroupTask]:
+    return Request.from_content(message.content, TASKS)
 
 
 def client_app(load_node: Callable[[Context], Node], mods: Sequence[Mod] = ()) -> ClientApp:
@@ -25,13 +31,11 @@ def client_app(load_node: Callable[[Context], Node], mods: Sequence[Mod] = ()) -
 
     @app.train("sum")
     def answer(message: Message, context: Context) -> Message:
-        task = Task.from_content(message.content)
-        if task.name not in TASKS:
-            return Message(Error(0, f"unknown task {task.name!r}"), reply_to=message)
         try:
-            group = load_node(context).group(task.role)
-            total = contribute(task, TASKS[task.name](task, group), len(group))
-        except OutOfRange as error:
+            request = read_request(message)
+            group = load_node(context).group(request.task.role)
+            total = contribute(request, request.task.answer(group), len(group))
+        except (UnknownTask, OutOfRange) as error:
             return Message(Error(0, str(error)), reply_to=message)
         return Message(pack_sum(total), reply_to=message)
 

@@ -6,7 +6,7 @@ import random
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -15,6 +15,7 @@ from flwr.app import Message
 from flwr.common.serde import message_from_proto, message_to_proto
 from flwr.proto.message_pb2 import Message as Frame
 from websockets.asyncio.client import ClientConnection, connect
+from websockets.client import backoff
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from wearfair.errors import UserError
@@ -27,14 +28,14 @@ log = logging.getLogger("wearfair")
 Answer = Callable[[Message], Awaitable[Message]]
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
-"""Seconds between attempts to connect. The wait doubles from one to the other."""
+"""Seconds between attempts to connect. The wait grows from one to the other."""
 STEADY = 2.0
 """A connection that lasts this many seconds starts the waits afresh."""
 
 
 async def stay_connected(kit: Kit, answer: Answer) -> None:
     """Answer the server's messages until cancelled, or until the server refuses the kit for good."""
-    wait = FIRST_WAIT
+    waits = _waits()
     while True:
         opened = float("inf")
         try:
@@ -49,11 +50,15 @@ async def stay_connected(kit: Kit, answer: Answer) -> None:
         except (OSError, WebSocketException) as error:
             reason = f"Cannot reach {kit.address}: {str(error) or 'no answer'}."
         if time.monotonic() - opened > STEADY:
-            wait = FIRST_WAIT
-        pause = random.uniform(wait / 2, wait)  # so that a restarted server is not met by every phone at once
+            waits = _waits()
+        pause = next(waits)
         log.warning("%s Trying again in %.1f s.", reason, pause)
         await asyncio.sleep(pause)
-        wait = min(2 * wait, LONGEST_WAIT)
+
+
+def _waits() -> Iterator[float]:
+    """They are random, so that a restarted server is not met by every phone at once."""
+    return (random.uniform(wait / 2, wait) for wait in backoff(FIRST_WAIT, FIRST_WAIT, LONGEST_WAIT, 2))
 
 
 def dial(kit: Kit) -> connect:

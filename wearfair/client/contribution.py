@@ -7,27 +7,36 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wearfair.privacy.fixed_point import SCALE, encode_and_sum
-from wearfair.privacy.noise import gaussian
-from wearfair.task import Task
+from wearfair.sums.fixed_point import SCALE, check_range
+from wearfair.sums.noise import gaussian
+from wearfair.sums.task import Request, Task
 
 
-def contribute(task: Task, answers: Iterable[torch.Tensor], held: int) -> NDArray[np.int64]:
+def contribute(request: Request[Task], answers: Iterable[torch.Tensor], held: int) -> NDArray[np.int64]:
     """The fixed-point sum of the `held` participants' `answers`, in chunks of [participants, *task.shape]."""
+    task, cells = request.task, request.cells
     total = np.zeros(math.prod(task.shape), np.int64)
     for chunk in answers:
-        if task.presence:
-            chunk = (chunk != 0).float()
-        if task.cells is not None and not task.cells.all():
-            chunk[:, torch.from_numpy(~task.cells)] = 0
+        if cells is not None and not cells.all():
+            chunk[:, torch.from_numpy(~cells)] = 0
         chunk = chunk.flatten(1)
-        total += encode_and_sum(_clip(chunk, task.bound) if task.noise else chunk, task.participants)
-    if task.noise:
-        noise = gaussian(task.noise * math.sqrt(held), total.size).reshape(task.shape)
-        if task.cells is not None:
-            noise[~task.cells] = 0
-        total += encode_and_sum(torch.from_numpy(noise).reshape(1, -1), task.participants)
+        total += _encode_and_sum(_clip(chunk, task.bound) if request.noise else chunk, request.participants)
+    if request.noise:
+        noise = gaussian(request.noise * math.sqrt(held), total.size).reshape(task.shape)
+        if cells is not None:
+            noise[~cells] = 0
+        total += _encode_and_sum(torch.from_numpy(noise).reshape(1, -1), request.participants)
     return total
+
+
+def _encode_and_sum(answers: torch.Tensor, participants: int) -> NDArray[np.int64]:
+    """Round each of `answers` [participants here, size] in place, and add them.
+
+    Rounding comes first, so the total is the same however participants are spread over nodes.
+    """
+    low, high = answers.aminmax()
+    check_range(float(low), float(high), participants)
+    return answers.mul_(SCALE).round_().long().sum(0).cpu().numpy()
 
 
 def _clip(answers: torch.Tensor, bound: float) -> torch.Tensor:

@@ -12,8 +12,8 @@ from functools import partial
 from flwr.app import Context, Message, RecordDict
 
 from wearfair.client.connection import stay_connected
-from wearfair.client.holdings import Files
-from wearfair.client.phone import app, holdings, keep_faults_private
+from wearfair.client.data_files import Files
+from wearfair.client.phone import app, data_files, keep_faults_private
 from wearfair.errors import UserError
 from wearfair.files import locked
 
@@ -29,7 +29,7 @@ async def take_part(files: Files, *, conditions: Sequence[str] = (), every: floa
     config = {name: str(path) for name, path in vars(files).items() if path}
     # The state holds only the keys of the secure sum in flight, which are safer lost than written down.
     context = Context(run_id=0, node_id=0, node_config=dict(config), state=RecordDict(), run_config={})
-    held = holdings(context)
+    held = data_files(context)
     held.kit.make_private()
 
     # Work runs beside the event loop, which must go on answering pings.

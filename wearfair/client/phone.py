@@ -5,24 +5,26 @@ import logging
 import math
 import re
 import shutil
+from contextlib import closing
 from dataclasses import fields
 from datetime import UTC, datetime
 from functools import cache
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
-from wearfair.client.app import client_app
-from wearfair.client.holdings import Files, Holdings
+from wearfair.client.app import client_app, read_request
+from wearfair.client.data_files import DataFiles, Files
 from wearfair.client.node import Node
 from wearfair.client.secure import secure_mod
 from wearfair.files import link_atomically, write_atomically
-from wearfair.privacy.wire import RECORD
-from wearfair.roles import FEWEST
+from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.study.kit import Kit, digest_files
 from wearfair.study.protocol import RELEASE
-from wearfair.task import HELLO, Task
+from wearfair.sums.task import HELLO
+from wearfair.sums.wire import RECORD
 
 log = logging.getLogger("wearfair")
 
@@ -30,28 +32,33 @@ LOG_BYTES = 10 * 2**20
 """Past this size the log of what was sent moves to `sent.1.jsonl`, and the one before it is lost."""
 
 
-_holdings = cache(Holdings)
+_data_files = cache(DataFiles)
 
 
-def holdings(context: Context) -> Holdings:
+def data_files(context: Context) -> DataFiles:
     named = {field.name: context.node_config.get(field.name) for field in fields(Files)}
-    return _holdings(Files(**{name: Path(str(path)) for name, path in named.items() if path}))
+    return _data_files(Files(**{name: Path(str(path)) for name, path in named.items() if path}))
 
 
 def _load_node(context: Context) -> Node:
-    return holdings(context).node()
+    return data_files(context).node()
 
 
 def _keep_log(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Write down every reply for the phone's owner, before it leaves."""
     reply = call_next(message, context)
     entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **_describe(message, reply)}
-    file = _kit(context).sent
-    with file.open("a") as lines:
-        lines.write(json.dumps(entry) + "\n")
-        if lines.tell() > LOG_BYTES:
-            file.replace(file.with_suffix(".1.jsonl"))
+    rotation = RotatingFileHandler(_kit(context).sent, maxBytes=LOG_BYTES, backupCount=1)
+    rotation.namer = lambda name: name.removesuffix(".jsonl.1") + ".1.jsonl"
+    rotation.handleError = _withhold  # type: ignore[method-assign]
+    with closing(rotation):
+        rotation.emit(logging.makeLogRecord({"msg": json.dumps(entry)}))
     return reply
+
+
+def _withhold(record: logging.LogRecord) -> None:
+    """A handler would only print that it can't write, and the reply would leave unrecorded."""
+    raise
 
 
 def _describe(message: Message, reply: Message) -> dict[str, object]:
@@ -64,12 +71,12 @@ def _describe(message: Message, reply: Message) -> dict[str, object]:
     size = reply.content.config_records[RECORD].count_bytes()
     if (step := message.content[RECORD]["step"]) != "mask":
         return {"sent": "key material of a secure sum", "step": step, "bytes": size}
-    task = Task.from_content(message.content)
+    task = read_request(message).task
     figures = math.prod(task.shape)
     return {
         "sent": "masked answer",
         "task": task.name,
-        "purpose": task.purpose,
+        "purpose": task.share.purpose,
         "figures": figures,
         "bytes": size,
     }
@@ -88,8 +95,8 @@ def _mask_answers(message: Message, context: Context, call_next: ClientAppCallab
     if message.metadata.message_type == RELEASE:
         return call_next(message, context)
     if "task" in message.content:
-        holdings(context).hold_still(Task.from_content(message.content).purpose != "monitoring")
-    return secure_mod(_load_node, FEWEST)(message, context, call_next)
+        data_files(context).hold_still(read_request(message).task.share.purpose != "monitoring")
+    return secure_mod(_load_node, MIN_PARTICIPANTS)(message, context, call_next)
 
 
 app = client_app(_load_node, [_keep_log, keep_faults_private, _mask_answers])
@@ -119,4 +126,4 @@ def _install(kit: Kit, files: dict[str, bytes]) -> None:
 
 
 def _kit(context: Context) -> Kit:
-    return holdings(context).kit
+    return data_files(context).kit

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from wearfair.data.cells import NumberReader, listed, name_key
 from wearfair.data.ids import ID_COLUMNS, match_ids
 from wearfair.data.tables import Source, Table, read_table
+from wearfair.data.values import NumberReader, listed, name_key
 from wearfair.errors import UserError
 
 _ID_NAMES = {"code", "info", *map(name_key, ID_COLUMNS)}

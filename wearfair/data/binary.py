@@ -12,20 +12,20 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.grid import HEAD_ROWS, Block, Grid, find_header, positions
+from wearfair.data.sheet import HEAD_ROWS, Block, Sheet, find_header, positions
 from wearfair.errors import UserError
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>')
 
 
-def frame_grid(frame: Any, name: str) -> Grid:
+def frame_grid(frame: Any, name: str) -> Sheet:
     """A polars or pandas frame. Its rows are numbered from 0, as its owner indexes them."""
     header, cells = (frame.columns, frame) if isinstance(frame, pl.DataFrame) else _from_pandas(frame)
     limits.refuse_shape(name, *cells.shape)
     block = Block(
         cells.rename(dict(zip(cells.columns, positions(cells.width), strict=True))), np.arange(len(cells))
     )
-    return Grid(name, header, lambda _: iter([block]), escaped=False)
+    return Sheet(name, header, lambda _: iter([block]), escaped=False)
 
 
 def _from_pandas(frame: Any) -> tuple[list[str], pl.DataFrame]:
@@ -43,7 +43,7 @@ def _from_pandas(frame: Any) -> tuple[list[str], pl.DataFrame]:
     return [str(name) for name in frame.columns], pl.DataFrame(columns)
 
 
-def parquet_grid(path: Path) -> Grid:
+def parquet_grid(path: Path) -> Sheet:
     limits.refuse_past(path, path.stat().st_size, limits.MAX_BYTES, "bytes")
     try:
         scan = pl.scan_parquet(path.resolve(), glob=False)
@@ -53,12 +53,12 @@ def parquet_grid(path: Path) -> Grid:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise UserError(f"{path} is a damaged Parquet file. Copy or save it again.") from None
     cells.columns = positions(len(header))
-    return Grid(
+    return Sheet(
         str(path), header, lambda _: iter([Block(cells, np.arange(1, cells.height + 1))]), escaped=False
     )
 
 
-def workbook_grid(path: Path, expected: Collection[str]) -> Grid:
+def workbook_grid(path: Path, expected: Collection[str]) -> Sheet:
     """The first sheet among those that hold most of the expected columns."""
     import fastexcel
 
@@ -93,7 +93,7 @@ def workbook_grid(path: Path, expected: Collection[str]) -> Grid:
         yield Block(cells[index + 1 :], np.arange(index + 2, text.height + 1))
 
     notes = [f"Read only the sheet {sheet!r} of {path}, which has {len(sheets)}."] if len(sheets) > 1 else []
-    return Grid(str(path), [name or "" for name in text.row(index)], blocks, notes)
+    return Sheet(str(path), [name or "" for name in text.row(index)], blocks, notes)
 
 
 def _refuse_large_workbook(path: Path) -> None:

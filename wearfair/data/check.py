@@ -10,16 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data.attributes import looks_demographic, read_attributes
-from wearfair.data.cells import NumberReader, is_missing, listed
 from wearfair.data.samples import Columns, Samples, moments_of, read_cells, to_samples
 from wearfair.data.tables import Source, read_table
+from wearfair.data.values import NumberReader, is_missing, listed
 from wearfair.errors import UserError
+from wearfair.roles import MIN_PARTICIPANTS
 
 Topic = Literal["leak", "attribute", "balance", "gap", "repeat", "constant"]
 
 _GIVEAWAY = 0.95  # balanced accuracy of one column alone, on people it was not fitted to
 _MOST_ROWS = 200_000  # looked at for leaks
-_FEW = 5  # participants
 _LONG_GAP = 10  # usual steps
 
 
@@ -154,7 +154,7 @@ def _about_features(samples: Samples, label: str) -> Iterator[Finding]:
                 name,
                 "It rises with every row, like a row number or a clock, and so gives away the protocol.",
             )
-        fixed = len(changes) >= _FEW and (changes != 0).sum() <= 0.05 * len(samples.participants)
+        fixed = len(changes) >= MIN_PARTICIPANTS and (changes != 0).sum() <= 0.05 * len(samples.participants)
         if looks_demographic(name) or (fixed and varies):
             why = "It stays the same within each participant" if fixed else "Its name describes a person"
             yield Finding("attribute", name, f"{why}. If it is an attribute, put it in the attributes file.")
@@ -186,7 +186,7 @@ def _accuracy_alone(values: NDArray[np.float64], y: NDArray[np.int64], halves: N
 def _about_classes(samples: Samples, classes: tuple[Class, ...]) -> Iterator[Finding]:
     labelled = samples.y >= 0
     for each in classes:
-        if each.participants < _FEW or each.rows < 0.2 * labelled.sum() / len(classes):
+        if each.participants < MIN_PARTICIPANTS or each.rows < 0.2 * labelled.sum() / len(classes):
             share = each.rows / labelled.sum()
             text = f"Class {each.name!r} is {share:.1%} of the labels, from {each.participants} participants."
             yield Finding("balance", None, f"{text} Its scores will be uncertain.")

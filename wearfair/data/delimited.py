@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.grid import HEAD_ROWS, Block, Grid, find_header, positions
+from wearfair.data.sheet import HEAD_ROWS, Block, Sheet, find_header, positions
 from wearfair.errors import UserError
 
 _BLOCK = 1 << 23  # characters
@@ -27,7 +27,7 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 @contextmanager
-def open_delimited(path: Path, expected: Collection[str], *, width: int | None = None) -> Iterator[Grid]:
+def open_delimited(path: Path, expected: Collection[str], *, width: int | None = None) -> Iterator[Sheet]:
     try:
         with _open_bytes(path) as raw:
             lines, encoding = _survey(path, raw)
@@ -68,7 +68,7 @@ def _survey(path: Path, raw: IO[bytes]) -> tuple[int, str]:
     return lines, min((match.encoding for match in fitting), key=_ENCODINGS.index)
 
 
-def _grid(path: Path, text: IO[str], lines: int, expected: Collection[str], width: int | None) -> Grid:
+def _grid(path: Path, text: IO[str], lines: int, expected: Collection[str], width: int | None) -> Sheet:
     pieces = _pieces(path, text)
     first = next(pieces, "").lstrip("\ufeff")
     if not first.strip():
@@ -100,7 +100,7 @@ def _grid(path: Path, text: IO[str], lines: int, expected: Collection[str], widt
             yield Block(cells, np.arange(row, row + cells.height))
             row += cells.height
 
-    return Grid(str(path), names, blocks, continental=continental, short_rows=short_rows)
+    return Sheet(str(path), names, blocks, continental=continental, short_rows=short_rows)
 
 
 def _count(data: bytes, character: str) -> int:

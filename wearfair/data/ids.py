@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from wearfair.data.cells import id_key
+from wearfair.data.values import id_key
 
 ID_COLUMNS = (
     *("participant", "participant_id", "subject", "subject_id", "patient", "patient_id"),

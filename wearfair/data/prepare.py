@@ -9,15 +9,15 @@ from pathlib import Path
 import polars as pl
 
 from wearfair.data.attributes import one_row_each
-from wearfair.data.cells import listed, name_key, unify
 from wearfair.data.recordings.daily import read_daily
 from wearfair.data.recordings.e4 import is_session, read_e4
 from wearfair.data.recordings.glucose import is_glucose, read_glucose
-from wearfair.data.recordings.job import Job, among, header_of, is_table, stem, walk
+from wearfair.data.recordings.job import Preparation, among, header_of, is_table, stem, walk
 from wearfair.data.recordings.recipe import Kind, Recipe
 from wearfair.data.recordings.sensors import read_sensors
 from wearfair.data.recordings.speech import FILE_COLUMNS, is_audio, read_speech
 from wearfair.data.tables import Table
+from wearfair.data.values import listed, name_key, unify
 from wearfair.errors import UserError
 
 __all__ = ["Prepared", "Recipe", "prepare"]
@@ -54,7 +54,7 @@ def prepare(
     own = next((path for path in beside if is_table(path) and stem(path).lower() == "labels"), None)
     label_file = Path(labels).expanduser() if labels else own
     recipe = recipe.but(kind=recipe.kind or _detect(paths, recipe, label_file))
-    job = Job(paths, recipe, label_file, participant)
+    job = Preparation(paths, recipe, label_file, participant)
     if own and not labels:
         job.notes.append(f"Took the labels from {own}.")
     frame = _READERS[recipe.kind or "sensors"](job)
@@ -63,7 +63,7 @@ def prepare(
     return Prepared(_arranged(frame, job), _attributes(job), recipe, tuple(dict.fromkeys(job.notes)))
 
 
-def _read_samples(job: Job) -> pl.DataFrame:
+def _read_samples(job: Preparation) -> pl.DataFrame:
     """Rows that are samples already, and only need their columns sorted out or their label cut."""
     if job.labels:
         raise UserError(
@@ -83,7 +83,7 @@ def _read_samples(job: Job) -> pl.DataFrame:
     return pl.concat(parts, how="diagonal")
 
 
-_READERS: dict[Kind, Callable[[Job], pl.DataFrame]] = {
+_READERS: dict[Kind, Callable[[Preparation], pl.DataFrame]] = {
     "sensors": read_sensors,
     "e4": read_e4,
     "daily": read_daily,
@@ -118,7 +118,7 @@ def _detect(sources: Sequence[Path], recipe: Recipe, labels: Path | None) -> Kin
     return "sensors"
 
 
-def _refuse_unknown_columns(job: Job) -> None:
+def _refuse_unknown_columns(job: Preparation) -> None:
     recipe = job.recipe
     named = {"attribute": recipe.attribute, "drop": recipe.drop, "keep": recipe.keep}
     if recipe.label and not job.labels:
@@ -133,7 +133,7 @@ def _refuse_unknown_columns(job: Job) -> None:
                 raise UserError(f"--{option} names the column {name!r}, which no recording has. {there}")
 
 
-def _arranged(frame: pl.DataFrame, job: Job) -> pl.DataFrame:
+def _arranged(frame: pl.DataFrame, job: Preparation) -> pl.DataFrame:
     if frame.is_empty():
         raise UserError(f"{job.sources[0]} gives no samples.")
     if "label" not in frame:
@@ -152,7 +152,7 @@ def _arranged(frame: pl.DataFrame, job: Job) -> pl.DataFrame:
     return frame.with_columns(label).select(*roles, pl.all().exclude(roles))
 
 
-def _attributes(job: Job) -> pl.DataFrame | None:
+def _attributes(job: Preparation) -> pl.DataFrame | None:
     if not job.attributes:
         return None
     frame = pl.concat(job.attributes, how="diagonal")

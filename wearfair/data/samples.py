@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from wearfair.data import limits
 from wearfair.data.attributes import looks_demographic
-from wearfair.data.cells import NumberReader, listed, name_key, refuse_first, value_key
 from wearfair.data.ids import ID_COLUMNS, match_ids
 from wearfair.data.tables import Source, Table, read_table
+from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key
 from wearfair.errors import UserError
 
 

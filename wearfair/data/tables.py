@@ -15,7 +15,10 @@ from numpy.typing import NDArray
 
 from wearfair.data import limits
 from wearfair.data.binary import frame_grid, parquet_grid, workbook_grid
-from wearfair.data.cells import (
+from wearfair.data.delimited import open_delimited
+from wearfair.data.sheet import Sheet, data_blocks, holds_something
+from wearfair.data.times import DateOrder, parse_times
+from wearfair.data.values import (
     CellError,
     NumberReader,
     as_text,
@@ -27,9 +30,6 @@ from wearfair.data.cells import (
     unescape,
     unify,
 )
-from wearfair.data.delimited import open_delimited
-from wearfair.data.grid import Grid, data_blocks, holds_something
-from wearfair.data.times import DateOrder, parse_times
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 
@@ -157,12 +157,12 @@ class _Request:
 
 def read_header(path: Path, expected: Sequence[str]) -> list[str]:
     """The names of a file's columns."""
-    with _open(path, expected, None) as grid:
-        return [name.strip() for name in grid.header]
+    with _open(path, expected, None) as sheet:
+        return [name.strip() for name in sheet.header]
 
 
 @contextmanager
-def _open(path: Path, expected: Sequence[str], width: int | None) -> Iterator[Grid]:
+def _open(path: Path, expected: Sequence[str], width: int | None) -> Iterator[Sheet]:
     """A file is known by its first bytes, since names often mislead."""
     if not path.is_file():
         raise UserError(f"{path} is not a regular file." if path.exists() else f"There is no file {path}.")
@@ -173,13 +173,13 @@ def _open(path: Path, expected: Sequence[str], width: int | None) -> Iterator[Gr
     elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         yield workbook_grid(path, expected)
     else:
-        with open_delimited(path, expected, width=width) as grid:
-            yield grid
+        with open_delimited(path, expected, width=width) as sheet:
+            yield sheet
 
 
 def _read_file(path: Path, request: _Request) -> Table:
-    with _open(path, [*request.required, *request.optional], request.width) as grid:
-        return _read_grid(grid, request)
+    with _open(path, [*request.required, *request.optional], request.width) as sheet:
+        return _read_grid(sheet, request)
 
 
 def _read_folder(folder: Path, request: _Request, file_column: str | None) -> Table:
@@ -216,37 +216,37 @@ def _read_folder(folder: Path, request: _Request, file_column: str | None) -> Ta
     )
 
 
-def _read_grid(grid: Grid, request: _Request) -> Table:
+def _read_grid(sheet: Sheet, request: _Request) -> Table:
     def text(cells: pl.Series) -> pl.Series:
-        return unescape(as_text(cells)) if grid.escaped else as_text(cells)
+        return unescape(as_text(cells)) if sheet.escaped else as_text(cells)
 
-    header = [" ".join(name.split()) for name in text(pl.Series(grid.header, dtype=pl.String)).fill_null("")]
-    names = _choose_columns(grid.name, header, request)
+    header = [" ".join(name.split()) for name in text(pl.Series(sheet.header, dtype=pl.String)).fill_null("")]
+    names = _choose_columns(sheet.name, header, request)
     numbers = dict.fromkeys(position for position, name in names.items() if request.numbers(name))
     unnamed = [position for position, name in enumerate(header) if _UNNAMED.fullmatch(name)]
-    reader = NumberReader(continental=grid.continental)
+    reader = NumberReader(continental=sheet.continental)
     frames: list[pl.DataFrame] = []
     rows = []
-    for block in data_blocks(grid, set(numbers)):
+    for block in data_blocks(sheet, set(numbers)):
         columns = block.cells.get_columns()
         if nameless := [position + 1 for position in unnamed if holds_something(columns[position]).any()]:
-            grid.notes.append(f"Left out column {', '.join(map(str, nameless))}, which has no name.")
+            sheet.notes.append(f"Left out column {', '.join(map(str, nameless))}, which has no name.")
         kept = {position: columns[position].rename(name) for position, name in names.items()}
         try:
             if not frames and (words := [position for position in numbers if is_words(kept[position])]):
                 _refuse_words(kept[words[0]], request)
-                grid.notes.append(f"Left out {listed(names[p] for p in words)}: words, not numbers.")
+                sheet.notes.append(f"Left out {listed(names[p] for p in words)}: words, not numbers.")
                 for position in words:
                     del numbers[position], names[position], kept[position]
             parsed = dict(zip(numbers, reader.read([kept[position] for position in numbers]), strict=True))
             frames.append(pl.DataFrame([parsed[p] if p in parsed else text(kept[p]) for p in kept]))
         except CellError as error:
-            raise _cell_error(grid.name, block.rows[error.row], error.column, error.problem) from None
+            raise _cell_error(sheet.name, block.rows[error.row], error.column, error.problem) from None
         rows.append(block.rows)
     schema = {name: pl.Float64 if position in numbers else pl.String for position, name in names.items()}
     frame = pl.concat(frames, rechunk=False) if frames else pl.DataFrame(schema=schema)
-    notes = tuple(dict.fromkeys(grid.notes))
-    return Table(grid.name, frame, notes, np.concatenate(rows or [np.arange(0)]), ((0, grid.name),))
+    notes = tuple(dict.fromkeys(sheet.notes))
+    return Table(sheet.name, frame, notes, np.concatenate(rows or [np.arange(0)]), ((0, sheet.name),))
 
 
 def _refuse_words(cells: pl.Series, request: _Request) -> None:

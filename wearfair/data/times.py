@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from wearfair.data.cells import CellError, NumberReader, is_missing, refuse_first
+from wearfair.data.values import CellError, NumberReader, is_missing, refuse_first
 
 DateOrder = Literal["day-first", "month-first"]
 

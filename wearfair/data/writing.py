@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from wearfair.data.cells import escape
+from wearfair.data.values import escape
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
 

@@ -11,8 +11,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from wearfair.fairness import scores
-from wearfair.fairness.layout import MIN_PARTICIPANTS
 from wearfair.fairness.scores import Floats, ratio
+from wearfair.roles import MIN_PARTICIPANTS
 
 Kind = Literal["f1_fell", "gap_widened", "inputs_drifted"]
 SHARES: dict[Kind, float] = {"f1_fell": 0.4, "gap_widened": 0.2, "inputs_drifted": 0.4}

@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from wearfair.fairness.layout import MIN_PARTICIPANTS, Grouping
+from wearfair.fairness.layout import Grouping
 from wearfair.fairness.scores import Floats, Ints
+from wearfair.roles import MIN_PARTICIPANTS
 
 UNKNOWN = "unknown"
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from wearfair.data.attributes import read_attributes
-from wearfair.data.cells import listed, value_key
 from wearfair.data.tables import Source
+from wearfair.data.values import listed, value_key
 from wearfair.errors import UserError
 from wearfair.fairness.counts import Rows
 from wearfair.fairness.groupings import Edges, divide

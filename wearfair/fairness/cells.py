@@ -4,15 +4,13 @@ Cells form a grid `[grouping, level]`, with everyone as the first grouping. The 
 the same rows, so the federation can see to it that no thin one is found by subtracting the others.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.counts import Parts, Sums
-from wearfair.fairness.layout import Grouping, Kind, Layout
+from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.scores import Floats, Ints
 
 
@@ -96,20 +94,3 @@ class Cells:
             entries = by_subgroup[:, start : (start := start + values[0].size)].reshape(-1, *values.shape[1:])
             sums[name] = entries if name in like.by_membership else entries[0]
         return sums
-
-
-@dataclass(frozen=True)
-class Question:
-    """The options of a task that evaluates models."""
-
-    cells: Cells
-    layout: Layout | None = None
-    digests: Sequence[str] = ()
-    """Of the models that the task carries."""
-
-    @property
-    def options(self) -> dict[str, object]:
-        return dict(QUESTION.dump_python(self, mode="json"))
-
-
-QUESTION = TypeAdapter(Question)

@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from wearfair.fairness import conformal, scores
-from wearfair.fairness.layout import MIN_PARTICIPANTS, Layout
+from wearfair.fairness.layout import Layout
 from wearfair.fairness.scores import Floats, Ints, ratio
+from wearfair.roles import MIN_PARTICIPANTS
 
 CALIBRATION_BINS = 10
 OWN_F1_BINS = 100

@@ -84,13 +84,12 @@ class Series:
         return np.asarray((rank + beyond * BEYOND) / np.sqrt(variance))
 
 
-def tamed(features: Floats, knots: Floats) -> Floats:
-    """On a scale that fits the model's `knots` [features, knots], and logarithmic far outside them.
+def tamed(features: Floats, middle: Floats, width: Floats) -> Floats:
+    """On a scale that fits each feature's range, and logarithmic far outside it.
 
     One wild value then can't swamp a running total. The model's scores would hide how far a sensor is off.
     """
-    width = knots[:, -1] - knots[:, 0]
-    return np.asarray(np.arcsinh(4 * (features - np.median(knots, 1)) / np.where(width > 0, width, 1)))
+    return np.asarray(np.arcsinh(4 * (features - middle) / np.where(width > 0, width, 1)))
 
 
 def answer(inputs: Series, rows: Spans, outcomes: Series, labelled: Spans, bounded: bool = False) -> Floats:

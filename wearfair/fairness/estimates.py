@@ -7,8 +7,9 @@ import numpy as np
 from wearfair.fairness import counts, scores
 from wearfair.fairness.counts import Sums
 from wearfair.fairness.intervals import Figures, jackknife_variance
-from wearfair.fairness.layout import MIN_PARTICIPANTS, Layout
+from wearfair.fairness.layout import Layout
 from wearfair.fairness.scores import Floats, ratio
+from wearfair.roles import MIN_PARTICIPANTS
 
 NOISE_DRAWS = 200
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from wearfair.fairness.result import Audit, Subgroup
 
 
-class Comparison(BaseModel):
+class GateResult(BaseModel):
     """`gate.json`."""
 
     format: Literal[1] = 1
@@ -17,6 +17,6 @@ class Comparison(BaseModel):
     """The worst first. The candidate passes if there are none."""
 
 
-def judge(audit: Audit) -> Comparison:
+def judge(audit: Audit) -> GateResult:
     harmed = sorted(audit.harmed, key=lambda subgroup: subgroup.change.value or 0)
-    return Comparison(audit=audit, harmed=harmed)
+    return GateResult(audit=audit, harmed=harmed)

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from wearfair.data.cells import NumberReader, listed, name_key, natural_key
+from wearfair.data.values import NumberReader, listed, name_key, natural_key
 from wearfair.errors import UserError
 from wearfair.fairness.attributes import Attribute, spell
 from wearfair.fairness.layout import Grouping, Kind

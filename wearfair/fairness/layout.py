@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 
 from wearfair.fairness.scores import Floats
-
-MIN_PARTICIPANTS = 5
+from wearfair.roles import MIN_PARTICIPANTS
 
 Kind = Literal["everyone", "attribute", "context", "cluster", "crossed", "history"]
-Model = Literal["model", "baseline", "pretrained"]
+Compared = Literal["model", "baseline", "pretrained"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Layout:
 
     classes: tuple[str, ...]
     groupings: tuple[Grouping, ...] = ()
-    models: tuple[Model, ...] = ("model", "baseline")
+    models: tuple[Compared, ...] = ("model", "baseline")
     """The audited model, then those that it is compared with."""
     probabilities: bool = False
     """Whether calibration is counted."""

@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.cells import listed, name_key, value_key
 from wearfair.data.tables import Source, Table, read_table
+from wearfair.data.values import listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.fairness import conformal
-from wearfair.fairness.layout import Model
+from wearfair.fairness.layout import Compared
 from wearfair.fairness.scores import Floats, Ints
 
-MODELS: dict[Model, str] = {
+MODELS: dict[Compared, str] = {
     "model": "prediction",
     "baseline": "baseline_prediction",
     "pretrained": "pretrained_prediction",
@@ -32,7 +32,7 @@ class Predictions:
     participants: list[str]
     participant: Ints
     classes: tuple[str, ...]
-    models: tuple[Model, ...]
+    models: tuple[Compared, ...]
     probabilities: Floats | None
 
     def codes(self, column: str) -> Ints:

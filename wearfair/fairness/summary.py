@@ -9,7 +9,7 @@ from wearfair.fairness import counts
 from wearfair.fairness.counts import Sums
 from wearfair.fairness.estimates import estimate
 from wearfair.fairness.intervals import Figures, least, split, widest
-from wearfair.fairness.layout import EVERYONE, MIN_PARTICIPANTS, Grouping, Layout, Model
+from wearfair.fairness.layout import EVERYONE, Compared, Grouping, Layout
 from wearfair.fairness.result import (
     BHE,
     Audit,
@@ -23,6 +23,7 @@ from wearfair.fairness.result import (
 )
 from wearfair.fairness.scores import Floats, Ints
 from wearfair.fairness.verdicts import costly, judge
+from wearfair.roles import MIN_PARTICIPANTS
 
 MIN_POSITIVES = 30
 
@@ -116,10 +117,10 @@ class _Findings:
         named = [at for at, name in enumerate(classes) if name.casefold() in _AFFIRMATIVE]
         return named[0] if named else int(self.sizes["positives"][0].argmin())
 
-    def _model(self, model: Model) -> int | None:
+    def _model(self, model: Compared) -> int | None:
         return self.layout.models.index(model) if model in self.layout.models else None
 
-    def _compared(self, model: Model) -> int | None:
+    def _compared(self, model: Compared) -> int | None:
         """Its place in figures that compare the audited model with each of the others."""
         return self.layout.models.index(model) - 1 if model in self.layout.models else None
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
+from scipy.stats import false_discovery_control
 
 from wearfair.fairness.intervals import TAIL, Figures, split
 from wearfair.fairness.result import Verdict
@@ -61,6 +62,6 @@ def costly(stakes: Floats, people: Floats, noise: float) -> NDArray[np.bool_]:
 
 
 def _discovered(chance: Floats, family: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    ranked = np.sort(chance[family])
-    passing = ranked[ranked * len(ranked) <= TAIL * np.arange(1, len(ranked) + 1)]
-    return np.asarray(chance <= passing.max(initial=-1))
+    found = np.zeros_like(family)
+    found[family] = false_discovery_control(chance[family]) <= TAIL
+    return found

@@ -13,7 +13,6 @@ from torch import Tensor
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
-from wearfair.model.personal import fresh_state
 
 FORMAT_VERSION = 1
 OPSET = 18
@@ -35,12 +34,11 @@ class _OneRow(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
-        self.fresh = fresh_state(1, len(model.manifest.features), torch.device("cpu"))
+        self.first = model.first_state()
 
     def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        inputs, state = self.model.trunk.inputs.advance(features[None, None], state + self.fresh)
-        probabilities, cluster = self.model.forward(inputs[0])
-        return probabilities[0], probabilities.argmax(1), cluster, (state - self.fresh)[0]
+        probabilities, cluster, state = self.model.step(features, state + self.first)
+        return probabilities, probabilities.argmax(0, keepdim=True), cluster, state - self.first
 
 
 def export_onnx(model: Model, path: str | Path) -> None:
@@ -51,7 +49,7 @@ def export_onnx(model: Model, path: str | Path) -> None:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             predictor,
-            (torch.zeros_like(predictor.fresh[0, 0]), torch.zeros_like(predictor.fresh[0])),
+            (torch.zeros(len(manifest.features), dtype=torch.float64), torch.zeros_like(predictor.first)),
             input_names=list(INPUTS),
             output_names=list(OUTPUTS),
             opset_version=OPSET,

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wearfair.model.personal import VIEWS, fresh_state, personal_views
 
+LARGEST_MAGNITUDE = 70.0
 _TINY = 1e-12
 _STRETCH = 512
 """The most rows of one participant that are encoded at once."""

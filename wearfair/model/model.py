@@ -1,8 +1,10 @@
 """A trained model: prediction, saving and loading."""
 
+import hashlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -20,6 +22,7 @@ from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
 from wearfair.model.inputs import Timelines
+from wearfair.model.personal import fresh_state
 from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.model.trunk import Trunk
 
@@ -36,7 +39,7 @@ class Manifest(BaseModel, frozen=True):
     """Whether the model was trained on generated rows."""
 
 
-class Predictions(NamedTuple):
+class Classified(NamedTuple):
     """For each row of some samples, in their order."""
 
     probabilities: NDArray[np.float32]  # [rows, classes]
@@ -57,13 +60,42 @@ class Model:
         plain = replace(self.trunk, pretrained=None, frozen=0, router=None)
         return Model(self.manifest, plain, self.trunk.pretrained[None])
 
+    @property
+    def clusters(self) -> int:
+        return self.trunk.clusters
+
+    @property
+    def adapted(self) -> bool:
+        """Whether it predicts anything other than `pretrained` does."""
+        return not (self.heads == self.pretrained.heads[..., -self.heads.shape[-1] :]).all()
+
+    @property
+    def uses_history(self) -> bool:
+        return self.trunk.inputs.personal
+
+    @property
+    def feature_ranges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each feature's middle, and the width of its range, among the training participants."""
+        knots = self.trunk.inputs.knots.numpy()
+        return np.median(knots, 1), knots[:, -1] - knots[:, 0]
+
+    def first_state(self) -> Tensor:
+        """Of a wearer of whom nothing is known."""
+        return fresh_state(1, len(self.manifest.features), torch.device("cpu"))[0]
+
+    def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One row's probabilities [classes] and cluster [1], and its wearer's next state."""
+        inputs, state = self.trunk.inputs.advance(features[None, None], state[None])
+        probabilities, cluster = self.forward(inputs[0])
+        return probabilities[0], cluster, state[0]
+
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Probabilities [rows, classes] and clusters [rows], for `inputs` [rows, width]."""
-        footing = self.trunk.footing(inputs)
-        cluster = self.trunk.route(footing.descriptors)
-        return self.trunk.probabilities(self.heads, footing.hidden, cluster), cluster
+        output = self.trunk.output(inputs)
+        cluster = self.trunk.route(output.descriptors)
+        return self.trunk.probabilities(self.heads, output.hidden, cluster), cluster
 
-    def classify(self, samples: Samples) -> Predictions:
+    def classify(self, samples: Samples) -> Classified:
         probabilities = np.empty((len(samples.x), len(self.manifest.classes)), np.float32)
         cluster = np.empty(len(samples.x), np.int64)
         everyone = timelines(samples)
@@ -80,7 +112,7 @@ class Model:
         cuts = np.searchsorted(everyone.starts, np.linspace(0, len(samples.x), threads + 1))
         with one_thread(), ThreadPoolExecutor(threads) as pool:
             list(pool.map(fill, cuts, cuts[1:]))
-        return Predictions(probabilities, cluster)
+        return Classified(probabilities, cluster)
 
     def predict(
         self,
@@ -114,6 +146,10 @@ class Model:
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {**self.trunk.arrays, "heads": self.heads.contiguous().numpy()}
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(safetensors.numpy.save(self.arrays)).hexdigest()
 
     @classmethod
     def from_arrays(cls, manifest: Manifest, arrays: Mapping[str, NDArray[Any]]) -> Self:
@@ -154,7 +190,7 @@ def timelines(samples: Samples) -> Timelines:
     return Timelines(samples.x, samples.order, starts)
 
 
-def tabulate(samples: Samples, classes: tuple[str, ...], predictions: Predictions) -> pl.DataFrame:
+def tabulate(samples: Samples, classes: tuple[str, ...], predictions: Classified) -> pl.DataFrame:
     """The table that `predict` writes."""
     earlier = np.empty(len(samples.x), np.int64)
     earlier[samples.order] = np.arange(len(earlier)) - timelines(samples).starts[samples.owner[samples.order]]

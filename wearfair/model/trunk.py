@@ -18,7 +18,7 @@ from wearfair.model.router import Router, describe
 _ROUTER = ("centre", "spread", "prototypes", "cluster")
 
 
-class Footing(NamedTuple):
+class TrunkOutput(NamedTuple):
     """What the trunk makes of some rows. Without a pretrained model, the last two are empty."""
 
     hidden: Tensor  # [rows, members or 1, width], which the heads take
@@ -44,17 +44,21 @@ class Trunk:
         return self.network.above(self.frozen)
 
     @property
+    def classes(self) -> int:
+        return self.network.widths[-1]
+
+    @property
     def clusters(self) -> int:
         return self.router.clusters if self.router else 1
 
-    def footing(self, inputs: Tensor) -> Footing:
+    def output(self, inputs: Tensor) -> TrunkOutput:
         """For `inputs` [rows, width]."""
         if self.pretrained is None:
-            return Footing(inputs[:, None], inputs[:, None, :0], inputs[:, :0])
+            return TrunkOutput(inputs[:, None], inputs[:, None, :0], inputs[:, :0])
         layers = self.network.layers(self.pretrained)
         trace = forward(layers, inputs[None])
         hidden = trace.activations[self.frozen].transpose(0, 1) if self.frozen else inputs[:, None]
-        return Footing(hidden, trace.logits.transpose(0, 1), describe(layers, trace, self.encoder_depth))
+        return TrunkOutput(hidden, trace.logits.transpose(0, 1), describe(layers, trace, self.encoder_depth))
 
     def route(self, descriptors: Tensor) -> Tensor:
         if self.router:
@@ -100,9 +104,9 @@ class Trunk:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """Names for the footing and for the routing, under which a node keeps them between tasks."""
+        """Names for the output and for the routing, under which a node keeps them between tasks."""
         unrouted = {name: array for name, array in self.arrays.items() if name not in _ROUTER}
         return {
             name: hashlib.sha256(safetensors.numpy.save(arrays)).hexdigest()
-            for name, arrays in [("footing", unrouted), ("routing", self.arrays)]
+            for name, arrays in [("output", unrouted), ("routing", self.arrays)]
         }

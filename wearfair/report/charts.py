@@ -13,9 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from wearfair.events import Clusters, Decision, Round
+from wearfair.events import BASELINE, Clusters, Decision, Round
 from wearfair.fairness.result import CalibrationBin, Subgroup
-from wearfair.report.training import BASELINE
 
 PALETTE = ("#1f5fa8", "#d9731a", "#2a8c6a", "#a8479a", "#b8960c", "#3fa7c9", "#8a5a3c", "#c23b4b")
 """Told apart with the commoner kinds of colour blindness."""

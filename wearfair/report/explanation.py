@@ -4,14 +4,13 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-import torch
 from pydantic import BaseModel
 
 from wearfair.data.samples import Samples
 from wearfair.errors import UserError
 from wearfair.fairness.scores import Floats, Ints
-from wearfair.model.model import Model, timelines
-from wearfair.report.landscape import Landscape, Surface, survey
+from wearfair.model.landscape import Landscape, Surface, measure
+from wearfair.model.model import Model
 from wearfair.report.rules import RuleSet, extract
 
 RULE_ROWS = 10_000
@@ -38,18 +37,18 @@ def explain(model: Model, baseline: Model, samples: Samples) -> Explanation:
     rows = random.permutation(np.flatnonzero(samples.y >= 0))[:RULE_ROWS]
     if not len(rows):
         raise UserError("The samples have no labels, and the loss needs them. Give labelled rows.")
-    inputs = {name: _inputs(each, samples, rows) for name, each in models.items()}
-    predicted = {name: each.forward(inputs[name])[0].argmax(1).numpy() for name, each in models.items()}
-    cluster = model.forward(inputs["final model"])[1]
+    classified = {name: each.classify(samples) for name, each in models.items()}
+    predicted = {name: result.probabilities[rows].argmax(1) for name, result in classified.items()}
+    cluster = classified["final model"].cluster[rows]
 
     terms, values = _terms(samples, rows)
     third = (random.permutation(len(samples.participants)) % 3)[samples.owner[rows]]
     subjects = {name: (classes, np.ones(len(rows), bool)) for name, classes in predicted.items()}
-    clusters = model.trunk.clusters
+    clusters = model.clusters
     for number in range(clusters if clusters > 1 else 0):
-        subjects[f"cluster {number}"] = predicted["final model"], cluster.numpy() == number
+        subjects[f"cluster {number}"] = predicted["final model"], cluster == number
 
-    labels, few = torch.from_numpy(samples.y[rows]), slice(LANDSCAPE_ROWS)
+    few = slice(LANDSCAPE_ROWS)
     return Explanation(
         synthetic=model.manifest.synthetic,
         participants=len(np.unique(samples.owner[rows])),
@@ -59,21 +58,10 @@ def explain(model: Model, baseline: Model, samples: Samples) -> Explanation:
             for name, (classes, mine) in subjects.items()
         },
         landscapes={
-            name: survey(Surface.of(each, inputs[name][few], labels[few]), cluster[few], clusters)
+            name: measure(Surface.of(each, samples, rows[few]), cluster[few], clusters)
             for name, each in models.items()
         },
     )
-
-
-def _inputs(model: Model, samples: Samples, rows: Ints) -> torch.Tensor:
-    """The network's inputs for some rows. Each depends on earlier rows, so all are encoded."""
-    position = np.full(len(samples.x), -1)
-    position[rows] = np.arange(len(rows))
-    chosen = torch.empty(len(rows), model.trunk.inputs.width)
-    for places, inputs in model.trunk.inputs.encode(timelines(samples)):
-        wanted = torch.from_numpy(position[samples.order[places]])
-        chosen[wanted[wanted >= 0]] = inputs[wanted >= 0]
-    return chosen
 
 
 def _terms(samples: Samples, rows: Ints) -> tuple[list[str], Floats]:

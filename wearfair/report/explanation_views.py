@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.table import Table
 
 from wearfair.files import write_atomically
+from wearfair.model.landscape import NUDGE, STEPS, Landscape
 from wearfair.report.charts import Chart, drawing
 from wearfair.report.explanation import Explanation
-from wearfair.report.landscape import NUDGE, STEPS, Landscape
 from wearfair.report.page import render
 from wearfair.report.terminal import plain_table
 from wearfair.report.wording import points

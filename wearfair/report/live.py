@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from wearfair.events import Note, Round
 from wearfair.report.training import by_stage
-from wearfair.report.wording import Conclusion, conclude, counted
+from wearfair.report.wording import Conclusion, conclude, counted, explain_alarm
 from wearfair.roles import spoken
-from wearfair.study.checks import Check
+from wearfair.study.monitoring_rounds import MonitoringRound
 from wearfair.study.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class LivePage:
             return render(
                 template,
                 now=snapshot,
+                explain_alarm=explain_alarm,
                 standing=standing(snapshot),
                 conclusion=snapshot.audit and conclude(snapshot.audit),
                 fold=fold,
@@ -50,7 +51,7 @@ class LivePage:
         drawn += [self._once(title, these, charts.validation) for title, these in by_stage(made).items()]
         return [chart for chart in drawn if chart]
 
-    def _trends(self, checks: Sequence[Check]) -> list["Chart"]:
+    def _trends(self, checks: Sequence[MonitoringRound]) -> list["Chart"]:
         scored = [c for c in checks if c.subgroups and c.subgroups["everyone"].f1 is not None]
         attributes = dict.fromkeys(name.split(": ")[0] for check in scored for name in check.subgroups)
         titles = [name for name in attributes if name != "everyone"][:MOST_TRENDS] or list(attributes)
@@ -65,7 +66,7 @@ class LivePage:
 def standing(now: Snapshot) -> Conclusion:
     """What an operator most needs to know."""
     status, measured = now.status, now.measured
-    alarms = [measured.explain(alarm) for alarm in measured.alarms] if measured else []
+    alarms = [explain_alarm(measured, alarm) for alarm in measured.alarms] if measured else []
     problem = [status.problem] if status and status.problem else []
     if now.state in ("stopped", "failed"):
         return Conclusion(
@@ -127,7 +128,7 @@ def _shown_fold(snapshot: Snapshot) -> int | None:
     return next(reversed(snapshot.progress), None)
 
 
-def _trend(title: str, checks: Sequence[Check]) -> "Chart":
+def _trend(title: str, checks: Sequence[MonitoringRound]) -> "Chart":
     from wearfair.report import charts
 
     prefix = f"{title.removeprefix('F1 by ')}: "

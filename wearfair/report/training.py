@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wearfair.events import Clusters, Decision, Event, Note, Round
+from wearfair.events import BASELINE, Clusters, Decision, Event, Note, Round
 from wearfair.report.card import RunCard
 
-BASELINE = "fedavg"
 TRAITS = 4
 LEAST_DEPARTURE = 0.03
 

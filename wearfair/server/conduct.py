@@ -17,22 +17,21 @@ from flwr.serverapp import Grid
 from wearfair.errors import UserError
 from wearfair.files import locked, write_atomically
 from wearfair.model.model import MANIFEST, Manifest, Model
-from wearfair.privacy.ledger import Ledger
-from wearfair.roles import FEWEST
+from wearfair.roles import MIN_PARTICIPANTS, ROLES
 from wearfair.server.app import Trained, server_app, train
-from wearfair.server.federation import Federation, NoSum, Rules
-from wearfair.server.journal import Journal
 from wearfair.server.operations import operate
 from wearfair.server.page import page
 from wearfair.server.progress import Progress
-from wearfair.server.roster import Roster
 from wearfair.server.serving import serving
 from wearfair.settings import Settings
 from wearfair.strategies import strategy_named
 from wearfair.strategies.job import Job
-from wearfair.strategies.thrift import hopeless
+from wearfair.strategies.noise_limits import noise_warning
 from wearfair.study.folder import Study
-from wearfair.task import ROLES
+from wearfair.sums.federation import Federation, NoSum, Rules
+from wearfair.sums.journal import Journal
+from wearfair.sums.ledger import Ledger
+from wearfair.sums.roster import Roster
 
 log = logging.getLogger("wearfair")
 
@@ -48,10 +47,10 @@ def run_server(study: Study, *, listen: str | None = None, control_port: int | N
         if control_port:
             log.info("Waiting for `flwr run` on 127.0.0.1:%d.", control_port)
             threading.Event().wait()
-        Conductor(study, fleet).conduct()
+        StudyRunner(study, fleet).conduct()
 
 
-class Conductor:
+class StudyRunner:
     def __init__(self, study: Study, grid: Grid) -> None:
         self.study, self.grid = study, grid
         self.progress = Progress(study, grid)
@@ -69,7 +68,7 @@ class Conductor:
             locked(study.path / ".run.lock", busy=f"{study.path} is already running."),
             self.progress.published(),
         ):
-            study.audit("start")
+            study.record("start")
             for run in itertools.count(study.latest_run):
                 trained = self.train(run)
                 settings = Settings.of(study.run_folder(run) / "settings.toml")
@@ -90,11 +89,11 @@ class Conductor:
             self._read_settings()
             folder.mkdir(parents=True, exist_ok=True)
             write_atomically(folder / "settings.toml", self.settings.toml())
-        self.study.audit("resume" if resumed else "train", run=run)
+        self.study.record("resume" if resumed else "train", run=run)
         budget, online = self.ledger.budget, self.progress.status.participants["training"]
-        if budget and (warning := hopeless(budget, online, len(schema.features))):
+        if budget and (warning := noise_warning(budget, online, len(schema.features))):
             log.warning("%s", warning)
-            self.study.audit("warn", reason=warning)
+            self.study.record("warn", reason=warning)
         settings = Settings.of(folder / "settings.toml")
         manifest = Manifest(features=schema.features, classes=schema.classes, columns=schema.columns)
 
@@ -106,13 +105,13 @@ class Conductor:
         trained = self.persist(from_the_journal)
         trained.baseline.save(folder / "baseline")
         trained.model.save(folder / "model")
-        self.study.audit("trained", run=run)
+        self.study.record("trained", run=run)
         log.info("Run %d has finished training.", run)
         return trained
 
     def federation(self, journal: Journal | None = None) -> Federation:
         study = self.study.settings
-        rules = Rules(FEWEST, study.quorum, study.sample, study.deadline, attempts=20, pause=0.1)
+        rules = Rules(MIN_PARTICIPANTS, study.quorum, study.sample, study.deadline, attempts=20, pause=0.1)
         return Federation(self.grid, rules, self.progress.secure_sum, journal, self.ledger)
 
     def persist(self, work: Callable[[], T]) -> T:
@@ -124,7 +123,7 @@ class Conductor:
                 return work()
             except NoSum as error:
                 log.warning("%s", error)
-                self.study.audit("stall", reason=str(error))
+                self.study.record("stall", reason=str(error))
                 self.progress.update(state="waiting", problem=str(error))
             # Nodes that are online and still fail must not be asked again and again.
             pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, 600)
@@ -138,7 +137,8 @@ class Conductor:
         said, said_at, most, grew = "", -math.inf, 0, time.monotonic()
         while True:
             needed = {
-                role: max(FEWEST, math.ceil(share * count)) for role, count in self.study.needed().items()
+                role: max(MIN_PARTICIPANTS, math.ceil(share * count))
+                for role, count in self.study.needed().items()
             }
             online = {role: sum(roster.online(role).values()) for role in ROLES}
             if sum(online.values()) > most:
@@ -157,7 +157,7 @@ class Conductor:
         return enrolled <= set(self.grid.get_node_ids())
 
 
-class _Impatient:
+class _QuickPollingGrid:
     """The grid of `flwr run`, less the three seconds that it sleeps between looks for replies."""
 
     def __init__(self, grid: Grid) -> None:
@@ -187,7 +187,7 @@ def _conduct_for_flwr_run(grid: Grid, context: Context) -> None:
     if not (study := context.run_config.get("study")):
         raise UserError("""Name the study's folder, as in: flwr run ... --run-config 'study="/full/path"'""")
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    Conductor(Study(Path(str(study))), cast(Grid, _Impatient(grid))).conduct()
+    StudyRunner(Study(Path(str(study))), cast(Grid, _QuickPollingGrid(grid))).conduct()
 
 
 app = server_app(_conduct_for_flwr_run)

@@ -12,7 +12,7 @@ from wearfair.study.kit import digest_files
 from wearfair.study.protocol import MAX_MESSAGE, RELEASE
 
 
-class Courier:
+class ModelDelivery:
     def __init__(self, study: Study, fleet: Fleet, held: dict[int, str]) -> None:
         """`held` has the digest of each node's model. A node's entry is renewed whenever it connects."""
         self._study, self._fleet, self._held = study, fleet, held
@@ -38,4 +38,4 @@ class Courier:
                 reply.add_done_callback(partial(self._record, node, self._digest))
 
     def _record(self, node: int, digest: str, reply: Future[Message]) -> None:
-        self._study.audit("deliver", node=node, model=digest, installed=reply.result().has_content())
+        self._study.record("deliver", node=node, model=digest, installed=reply.result().has_content())

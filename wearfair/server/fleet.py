@@ -14,7 +14,7 @@ from wearfair.server.superlink import Run, SuperLink, decode_reply, encode, fail
 from wearfair.study.protocol import HangUp
 
 
-class Line:
+class DaemonConnection:
     """One daemon's connection. It carries one message at a time, so a slow phone builds up no backlog."""
 
     def __init__(self, socket: WebSocket) -> None:
@@ -84,22 +84,22 @@ class Line:
 
 
 class Fleet(Grid):
-    """Daemons on their lines and stock SuperNodes on the SuperLink, as one grid."""
+    """Daemons on their connections and stock SuperNodes on the SuperLink, as one grid."""
 
     def __init__(self, link: SuperLink) -> None:
         self.link = link
-        self.lines: dict[int, Line] = {}
+        self.connections: dict[int, DaemonConnection] = {}
         self._pushed: dict[str, Future[Message]] = {}
 
     def ask(self, message: Message) -> Future[Message]:
-        line = self.lines.get(message.metadata.dst_node_id)
-        if line is None:
+        connection = self.connections.get(message.metadata.dst_node_id)
+        if connection is None:
             return self.link.ask(message)
         set_id(message, message.metadata.message_id or uuid4().hex)
-        return line.ask(message)
+        return connection.ask(message)
 
     def get_node_ids(self) -> list[int]:
-        overdue = {node for node, line in self.lines.copy().items() if line.overdue}
+        overdue = {node for node, connection in self.connections.copy().items() if connection.overdue}
         return sorted(self.link.online() - overdue)
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:

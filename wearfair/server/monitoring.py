@@ -1,66 +1,64 @@
 """Scheduled evaluation rounds on participants' new rows, and what their alarms set off."""
 
 import logging
-import math
 import shutil
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
 
 from wearfair.errors import UserError
-from wearfair.fairness import drift
 from wearfair.fairness.alarms import EVERYONE, Key, Readings, Sum
 from wearfair.fairness.attributes import Attribute
-from wearfair.fairness.cells import Cells, Cut, Question
-from wearfair.model.carried import pack
+from wearfair.fairness.cells import Cells, Cut
 from wearfair.model.model import Model
-from wearfair.privacy.ledger import BudgetSpent
-from wearfair.roles import spoken
-from wearfair.server.federation import Federation, NoSum
-from wearfair.server.journal import Journal
-from wearfair.study.checks import (
-    Check,
-    ask_for_retraining,
-    check_folder,
-    read_checks,
-    retraining_asked,
-    save_check,
-)
+from wearfair.report.wording import explain_alarm
+from wearfair.roles import ROLES, Role, spoken
 from wearfair.study.folder import Study
+from wearfair.study.monitoring_rounds import (
+    MonitoringRound,
+    ask_for_retraining,
+    monitoring_folder,
+    read_rounds,
+    retraining_asked,
+    save_round,
+)
 from wearfair.study.releases import Releases
-from wearfair.task import ROLES, Role, Task
+from wearfair.sums.federation import Federation, NoSum
+from wearfair.sums.journal import Journal
+from wearfair.sums.ledger import BudgetSpent
+from wearfair.tasks.bookmarks import Period
+from wearfair.tasks.monitoring import Arrivals, Shifts
 
 log = logging.getLogger("wearfair")
 
 Federate = Callable[[Journal], Federation]
 
-SHARES = {"arrivals": 0.1, "shifts": 0.9}
-"""Under differential privacy, how a round divides what it may spend."""
 REMEMBERED = 4
 """An alarm is new if none of this many rounds before it raised the same."""
 
 
 def monitor(study: Study, run: int, federation: Federate) -> None:
     """Hold evaluation rounds when they are due, until retraining is asked for."""
-    checks, seconds = read_checks(study), 3600 * study.settings.monitoring.every_hours
+    checks, seconds = read_rounds(study), 3600 * study.settings.monitoring.every_hours
     while not retraining_asked(study, run):
         latest = checks[-1] if checks else None
         due = not latest or latest.run != run or (datetime.now(UTC) - latest.time).total_seconds() >= seconds
         if seconds and due and not (latest and latest.last):
             hold_round(study, run, federation, checks)
-            checks = read_checks(study)
+            checks = read_rounds(study)
         else:
             time.sleep(0.25)
 
 
-def hold_round(study: Study, run: int, federation: Federate, earlier: Sequence[Check]) -> Check:
+def hold_round(
+    study: Study, run: int, federation: Federate, earlier: Sequence[MonitoringRound]
+) -> MonitoringRound:
     number = earlier[-1].round + 1 if earlier else 0
-    check = Check(round=number, run=run, trained=number, counted=dict.fromkeys(ROLES, number))
+    check = MonitoringRound(round=number, run=run, trained=number, counted=dict.fromkeys(ROLES, number))
     if earlier and earlier[-1].run == run:
         check.trained, check.counted = earlier[-1].trained, dict(earlier[-1].counted)
     sums = _gather(study, federation, check)
@@ -69,28 +67,28 @@ def hold_round(study: Study, run: int, federation: Federate, earlier: Sequence[C
         readings = Readings(sums, study.schema.features)
         check.subgroups = readings.standings()
         check.alarms = readings.alarms(settings.false_alarms, settings.least_shift, _usual(earlier))
-    save_check(study, check)
-    shutil.rmtree(check_folder(study) / "journals")
+    save_round(study, check)
+    shutil.rmtree(monitoring_folder(study) / "journals")
 
-    study.audit("monitor", round=number, model=check.model, alarms=len(check.alarms), notes=check.notes)
+    study.record("monitor", round=number, model=check.model, alarms=len(check.alarms), notes=check.notes)
     for note in check.notes:
         log.info("Evaluation round %d: %s", number, note)
     for alarm in check.alarms:
-        study.audit("alarm", round=number, kind=alarm.kind, text=check.explain(alarm))
-        log.warning("Alarm: %s", check.explain(alarm))
+        study.record("alarm", round=number, kind=alarm.kind, text=explain_alarm(check, alarm))
+        log.warning("Alarm: %s", explain_alarm(check, alarm))
     # Retraining doesn't undo a drift, so an alarm that stays on must not start run after run.
     measured = [past for past in earlier if past.subgroups][-REMEMBERED:]
     known = {(alarm.kind, alarm.subgroup) for past in measured for alarm in past.alarms}
     new = [alarm for alarm in check.alarms if (alarm.kind, alarm.subgroup) not in known]
     if new and settings.retrain:
         try:
-            log.info("Run %d begins.", ask_for_retraining(study, check.explain(new[0])))
+            log.info("Run %d begins.", ask_for_retraining(study, explain_alarm(check, new[0])))
         except UserError as error:
             log.warning("%s", error)
     return check
 
 
-def _gather(study: Study, federation: Federate, check: Check) -> dict[Key, Sum]:
+def _gather(study: Study, federation: Federate, check: MonitoringRound) -> dict[Key, Sum]:
     """Each subgroup's sum over the three roles. `check` gains what was counted, and what was not."""
     in_use = Releases(study).history().in_use
     assert in_use
@@ -98,11 +96,11 @@ def _gather(study: Study, federation: Federate, check: Check) -> dict[Key, Sum]:
     sums: dict[Key, Sum] = {}
     silent, idle = [], []
     for role in ROLES:
-        journal = Journal(check_folder(study) / "journals" / f"{check.round}-{in_use.slug}-{role}")
-        when = {"round": check.round, "since": check.counted[role], "trained": check.trained}
-        share = 1 / study.settings.monitoring.planned_rounds
+        journal = Journal(monitoring_folder(study) / "journals" / f"{check.round}-{in_use.slug}-{role}")
+        period = Period(check.round, check.counted[role], check.trained)
+        planned = study.settings.monitoring.planned_rounds
         try:
-            found = survey(federation(journal), role, model, study.schema.declared, when, share)
+            found = survey(federation(journal), role, model, study.schema.declared, period, planned)
         except NoSum as error:
             silent.append(error)
             check.notes.append(f"Too few {spoken(role)} participants answered.")
@@ -131,48 +129,24 @@ def survey(
     role: Role,
     model: Model,
     attributes: Sequence[Attribute],
-    when: dict[str, int],
-    share: float,
+    period: Period,
+    planned: int,
 ) -> dict[Key, Sum]:
     """The summed shifts of each subgroup of `role` that has enough participants with new rows."""
     cells = Cells(tuple(map(Cut, attributes)))
-    reach = math.sqrt(cells.memberships)
-    options = Question(cells).options | when
-    arrivals = federation.sum(
-        Task("arrivals", role, cells.shape, "monitoring", reach, options, share=share * SHARES["arrivals"])
-    )
+    arrivals = federation.sum(Arrivals(role=role, cells=cells, period=period, planned=planned))
     minimum = federation.rules.minimum + round(2 * arrivals.noise)
-    if arrivals.values[0, 0] < minimum or when["round"] == when["since"]:
+    if arrivals.values[0, 0] < minimum or period.round == period.since:
         return {}
 
-    cells, (digests, arrays) = cells.merged(arrivals.values, minimum), pack([model])
-    features = len(model.manifest.features)
-    columns = drift.columns(features, len(model.manifest.classes))
-    options = Question(cells, digests=digests).options | when
-    census = Task(
-        "shifted",
-        role,
-        (columns, *cells.shape),
-        "monitoring",
-        reach * math.sqrt(columns),
-        options,
-        arrays,
-    )
-    total = federation.sum(
-        replace(
-            census,
-            name="shifts",
-            shape=(*census.shape, 3),
-            bound=reach * drift.bound(features),
-            census=None if federation.ledger.budget else census,  # noise would close cells at random
-            share=share * SHARES["shifts"],
-        )
-    )
+    cells, noisy = cells.merged(arrivals.values, minimum), federation.ledger.budget is not None
+    shifts = Shifts(role=role, cells=cells, period=period, planned=planned, model=model, noisy=noisy)
+    total = federation.sum(shifts)
     keys = [
         EVERYONE,
         *(Key(grouping.name, level) for grouping in cells.groupings for level in grouping.levels),
     ]
-    asked = np.broadcast_to(total.cells, census.shape)
+    asked = np.broadcast_to(total.cells, shifts.shape[:-1])
     return {
         key: Sum(total.values[:, *place], np.square(total.noise) * asked[:, *place])
         for key, *place in zip(keys, *cells.places, strict=True)
@@ -180,7 +154,7 @@ def survey(
     }
 
 
-def _usual(checks: Sequence[Check]) -> dict[str, float]:
+def _usual(checks: Sequence[MonitoringRound]) -> dict[str, float]:
     """Each subgroup's median F1."""
     found = defaultdict(list)
     for check in checks:

@@ -3,21 +3,21 @@
 import logging
 
 from wearfair.events import read_events
-from wearfair.fairness.gate import Comparison
+from wearfair.fairness.gate import GateResult
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
-from wearfair.privacy.ledger import BudgetSpent
 from wearfair.report import RunCard, write_report
 from wearfair.report.live import DRAWING
 from wearfair.report.wording import conclude, counted, with_span
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import Unscored, compare, evaluate
-from wearfair.server.federation import Federation
-from wearfair.server.journal import Journal
 from wearfair.server.monitoring import Federate, monitor
 from wearfair.settings import Settings
 from wearfair.study.folder import Study
-from wearfair.study.releases import Edition, Entry, Releases
+from wearfair.study.releases import Entry, Releases, RunModel
+from wearfair.sums.federation import Federation
+from wearfair.sums.journal import Journal
+from wearfair.sums.ledger import BudgetSpent
 
 log = logging.getLogger("wearfair")
 
@@ -25,13 +25,13 @@ log = logging.getLogger("wearfair")
 def operate(study: Study, run: int, trained: Trained, federation: Federate, settings: Settings) -> None:
     """Returns when the next run is to begin. After a crash or a `NoSum`, it goes on where it stopped."""
 
-    def patient(journal: Journal) -> Federation:
-        return federation(journal).under(patient=True)
+    def waiting_for_all(journal: Journal) -> Federation:
+        return federation(journal).under(wait_for_all=True)
 
-    decision = release(study, run, trained.model, patient)
+    decision = release(study, run, trained.model, waiting_for_all)
     if not (study.run_folder(run) / "report.html").exists():
-        report(study, run, trained, patient, settings, decision)
-    monitor(study, run, patient)
+        report(study, run, trained, waiting_for_all, settings, decision)
+    monitor(study, run, waiting_for_all)
 
 
 def release(study: Study, run: int, model: Model, federation: Federate) -> Entry:
@@ -43,9 +43,9 @@ def release(study: Study, run: int, model: Model, federation: Federate) -> Entry
     releases, folder = Releases(study), study.run_folder(run)
     releases.mend()
     while not (decision := (history := releases.history()).decision(run)):
-        against = history.in_use or Edition(run=run, part="baseline")
+        against = history.in_use or RunModel(run=run, part="baseline")
         sums = federation(Journal(folder / f"gate-{against.slug}"))
-        entry = Entry(action="keep_back", subject=Edition(run=run), against=against)
+        entry = Entry(action="keep_back", subject=RunModel(run=run), against=against)
         try:
             comparison = compare(sums, model, Model.load(against.folder(study)), study.schema.declared)
         except (Unscored, BudgetSpent) as error:
@@ -59,7 +59,7 @@ def release(study: Study, run: int, model: Model, federation: Federate) -> Entry
     return decision
 
 
-def _grounds(comparison: Comparison, against: Edition) -> str:
+def _grounds(comparison: GateResult, against: RunModel) -> str:
     audit = comparison.audit
     setting = f"Against {against}, on {counted(audit.participants, 'validation participant')}, F1 changes by"
     if comparison.harmed:
@@ -84,7 +84,7 @@ def report(
         audit = evaluate(sums, trained.model, trained.baseline, study.schema.declared)
     except (Unscored, BudgetSpent) as error:
         log.warning("Run %d has no final audit. %s", run, error)
-        study.audit("no_report", run=run, reason=str(error))
+        study.record("no_report", run=run, reason=str(error))
         return
     privacy = f"Training and this report saw only secure sums over {sums.rules.minimum} or more participants."
     if budget := sums.ledger.budget:
@@ -105,5 +105,5 @@ def report(
     )
     with DRAWING:
         write_report(audit, folder, run=card)
-    study.audit("report", run=run, participants=audit.participants)
+    study.record("report", run=run, participants=audit.participants)
     log.info("%s See %s.", conclude(audit).headline, folder / "report.html")

@@ -1,6 +1,5 @@
 """Serving the operator's page, the metrics and the health route. None of them can change anything."""
 
-import base64
 import ipaddress
 import logging
 import secrets
@@ -19,6 +18,8 @@ from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoin
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
+from websockets.exceptions import InvalidHeader
+from websockets.headers import build_www_authenticate_basic, parse_authorization_basic
 
 from wearfair.errors import UserError
 from wearfair.report.live import LivePage
@@ -135,16 +136,14 @@ def _refusal(request: Request, password: bytes | None) -> Response | None:
     if request.scope["path"] == "/health" or secrets.compare_digest(_given_password(request), password):
         return None
     return PlainTextResponse(
-        "This page needs its password.", 401, {"WWW-Authenticate": 'Basic realm="wearfair", charset="UTF-8"'}
+        "This page needs its password.", 401, {"WWW-Authenticate": build_www_authenticate_basic("wearfair")}
     )
 
 
 def _given_password(request: Request) -> bytes:
-    _, _, credentials = request.headers.get("Authorization", "").partition(" ")
-    try:
-        return base64.b64decode(credentials).partition(b":")[2]
-    except ValueError:
-        return b""
+    with suppress(InvalidHeader, UnicodeError):
+        return parse_authorization_basic(request.headers.get("Authorization", ""))[1].encode()
+    return b""
 
 
 def _read_password(file: Path) -> bytes:

@@ -1,8 +1,10 @@
 """A deployed run's account of itself: the status file, the audit log of sums, and `events.jsonl`."""
 
 import logging
+import os
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,13 +14,13 @@ import numpy as np
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
-from wearfair.events import Event, EventLog, Listener, Note, Round
+from wearfair.events import Event, EventLog, Listener, Note, Round, as_line
 from wearfair.files import write_atomically
-from wearfair.privacy.aggregator import Accept
-from wearfair.server.secure import SecureSum
 from wearfair.study.folder import Study
 from wearfair.study.status import HEARTBEAT, Status
-from wearfair.task import Task
+from wearfair.sums.aggregator import Accept
+from wearfair.sums.secure import SecureSum
+from wearfair.sums.task import Request, Task
 
 log = logging.getLogger("wearfair")
 
@@ -50,18 +52,18 @@ class Progress:
             self._write(nodes_online=0)
 
     def secure_sum(
-        self, grid: Grid, task: Task, nodes: Mapping[int, int], accept: Accept, timeout: float
+        self, grid: Grid, request: Request[Task], nodes: Mapping[int, int], accept: Accept, timeout: float
     ) -> tuple[NDArray[np.int64], set[int]] | None:
         """The one `Summation` of a deployment: always secure, and always in the audit log."""
-        began, dropped = time.monotonic(), set(nodes)
+        task, began, dropped = request.task, time.monotonic(), set(nodes)
 
         def noting_dropouts(delivered: set[int]) -> set[int]:
             dropped.difference_update(delivered)
             return accept(delivered)
 
-        result = self._secure_sum(grid, task, nodes, noting_dropouts, timeout)
+        result = self._secure_sum(grid, request, nodes, noting_dropouts, timeout)
         counted, status = result[1] if result else set(), self.status
-        self._study.audit(
+        self._study.record(
             "sum" if result else "abandon",
             task=task.name,
             digest=task.digest[:16],
@@ -81,17 +83,18 @@ class Progress:
         return result
 
     def listener(self, file: Path) -> Listener:
-        """Appends a run's events to `file`. A resumed run repeats those that are there already."""
+        """Appends a run's events to `file`. A resumed run repeats those that are there, or replaces them."""
         file.touch()
-        written = file.read_bytes()
-        repeats = written.count(b"\n")
-        with file.open("r+b") as lines:
-            lines.truncate(written.rfind(b"\n") + 1)  # a crash may have left half a line
+        written, repeated = deque(file.read_bytes().splitlines(keepends=True)), 0
 
         def listen(event: Event) -> None:
-            nonlocal repeats
-            repeats -= 1
-            if repeats < 0:
+            nonlocal repeated
+            if written and written[0] == as_line(event):
+                repeated += len(written.popleft())
+            else:
+                if written:
+                    os.truncate(file, repeated)
+                    written.clear()
                 EventLog(file)(event)
                 if isinstance(event, Note):
                     log.info("%s", event.text)

@@ -20,9 +20,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from wearfair.errors import UserError
 from wearfair.files import locked
-from wearfair.server.delivery import Courier
+from wearfair.server.delivery import ModelDelivery
 from wearfair.server.fleet import Fleet
-from wearfair.server.front import Front
+from wearfair.server.public_port import PublicPort
 from wearfair.server.superlink import SuperLink
 from wearfair.study.folder import Study
 from wearfair.study.protocol import MAX_MESSAGE, PING_SECONDS
@@ -36,7 +36,7 @@ TICK = 0.1
 """Seconds between looks at the register and the released model."""
 
 
-class _Prompt(H11Protocol):
+class _BoundedHeaders(H11Protocol):
     """Bounds the size of headers, as uvicorn's default parser does not, and the time that they take."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -57,15 +57,15 @@ def serving(study: Study, *, listen: str | None = None, control_port: int | None
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(MOST_CONNECTIONS + 240, ceiling % 2**64), ceiling))
     with locked(study.path / ".server.lock", busy=f"A server is already running {study.path}."):
         fleet = Fleet(SuperLink(study.flower_app, study.authority.resolve(), control_port or 0))
-        front = Front(study, fleet)
-        servers = {bind(*_where(study, listen)): _server(study, front.app, lifespan="off")}
+        port = PublicPort(study, fleet)
+        servers = {bind(*_where(study, listen)): _server(study, port.app, lifespan="off")}
         if control_port:
             # Flower starts its helper programs by name.
             os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
             servers[bind("127.0.0.1", control_port)] = _server(study, fleet.link.control)
         up = Future[None]()
         thread = threading.Thread(
-            target=lambda: asyncio.run(_run(study, fleet, front, servers, up)), daemon=True
+            target=lambda: asyncio.run(_run(study, fleet, port, servers, up)), daemon=True
         )
         thread.start()
         try:
@@ -78,18 +78,22 @@ def serving(study: Study, *, listen: str | None = None, control_port: int | None
 
 
 async def _run(
-    study: Study, fleet: Fleet, front: Front, servers: dict[socket.socket, uvicorn.Server], up: Future[None]
+    study: Study,
+    fleet: Fleet,
+    port: PublicPort,
+    servers: dict[socket.socket, uvicorn.Server],
+    up: Future[None],
 ) -> None:
     tasks = [asyncio.create_task(server.serve([bound])) for bound, server in servers.items()]
-    courier, complaint = Courier(study, fleet, front.models), ""
+    delivery, complaint = ModelDelivery(study, fleet, port.models), ""
     while not any(task.done() for task in tasks):
         if not up.done() and all(server.started for server in servers.values()):
             up.set_result(None)
         try:
-            fleet.link.relay(fleet.lines, fleet.ask)
+            fleet.link.relay(fleet.connections, fleet.ask)
             fleet.link.settle()
-            await front.follow_register()
-            courier.deliver()
+            await port.follow_register()
+            delivery.deliver()
         except Exception as error:  # such as a half-edited file, which must not end the service
             if complaint != (complaint := str(error)):
                 log.error("%s", error)
@@ -140,7 +144,7 @@ def _server(study: Study, app: ASGIApp, **options: Any) -> uvicorn.Server:
         app,
         ssl_certfile=study.certificate,
         ssl_keyfile=study.certificate_key,
-        http=_Prompt,
+        http=_BoundedHeaders,
         ws="websockets-sansio",
         ws_max_size=MAX_MESSAGE,
         ws_per_message_deflate=False,

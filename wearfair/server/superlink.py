@@ -56,7 +56,7 @@ ROUTES = (
 Ask = Callable[[Message], Future[Message]]
 
 
-class Refusal(Exception):
+class RequestRefused(Exception):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -168,11 +168,11 @@ class SuperLink:
             response: bytes = handle(request).SerializeToString()
         except FlowerError as error:
             known = API_ERROR_MAP[error.code]
-            raise Refusal(known.http_status_code, known.public_message) from None
+            raise RequestRefused(known.http_status_code, known.public_message) from None
         except KeyError:
-            raise Refusal(403, "That run has ended.") from None
+            raise RequestRefused(403, "That run has ended.") from None
         except (DecodeError, ValueError, IndexError):
-            raise Refusal(400, "The request is malformed.") from None
+            raise RequestRefused(400, "The request is malformed.") from None
         if route == "push-object":
             self.settle()
         return response
@@ -185,7 +185,7 @@ class SuperLink:
         if route == "push-messages":
             speakers += [message.metadata.src_node_id for message in request.messages_list]
         if any(speaker != node for speaker in speakers):
-            raise Refusal(401, "A node may speak only for itself.")
+            raise RequestRefused(401, "A node may speak only for itself.")
 
         if route == "activate-node":
             self.drop(node)  # Flower alone refuses a restarted node until its last heartbeat has expired
@@ -196,7 +196,7 @@ class SuperLink:
         elif route == "push-object":
             self._uploaded[node] = self._uploaded.get(node, 0) + len(request.object_content)
             if self._uploaded[node] > MAX_MESSAGE:
-                raise Refusal(413, f"A message may have {MAX_MESSAGE} bytes.")
+                raise RequestRefused(413, f"A message may have {MAX_MESSAGE} bytes.")
 
     def _scatter(self, message: Message) -> Message:
         """Put a message's parts in the object store, and return its envelope."""

@@ -4,10 +4,10 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from importlib.metadata import version
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Literal
 
 import numpy as np
@@ -18,16 +18,16 @@ from threadpoolctl import threadpool_limits
 
 from wearfair.events import Event, Note
 from wearfair.files import read_document, write_atomically
-from wearfair.server.federation import Federation, Total
+from wearfair.model.losses import LOSSES
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.engine import Engine, fold_job
 from wearfair.simulation.folder import digest
 from wearfair.simulation.folds import Fold, make_folds
-from wearfair.simulation.pooling import attributes_for, pool_for
+from wearfair.simulation.pooling import attributes_for
 from wearfair.simulation.run import LARGE
 from wearfair.strategies.base import SumStrategy
-from wearfair.task import Task
+from wearfair.sums.journal import Journal
 
 REMEMBERED_BYTES = 1 << 28
 
@@ -46,7 +46,7 @@ class Trial(BaseModel):
 
     format_version: Literal[1] = 1
     seconds: float
-    """Of one processor, to train and predict."""
+    """Of one processor, to train and predict. Sums that strategies share count for each."""
     predictions: list[int]
     """For the held-out rows, in the order of the input."""
     notes: list[str]
@@ -112,6 +112,7 @@ class Trials:
             self._data,
             strategy.name,
             strategy.tuning,
+            _outside_code(strategy),
             settings.model_dump(include={"seed", "folds", "inputs", "network", "training", "flare"}),
         ]
         if strategy.needs == "attributes" and attributes is not None:
@@ -121,16 +122,16 @@ class Trials:
     @cached_property
     def _data(self) -> tuple[object, ...]:
         samples = self.cohort.samples
-        return version("wearfair"), digest(samples), samples.participants, samples.features, samples.classes
+        return code_digest(), digest(samples), samples.participants, samples.features, samples.classes
 
     def _path(self, variant: Variant, seed: int, fold: Fold) -> Path:
         return self.folder / f"{self.key(variant, seed)}-{fold.number}.json"
 
     def _train(self, variants: Sequence[Variant], seed: int, fold: Fold) -> int:
-        known: dict[str, tuple[Total, float]] = {}
+        journal = Journal(room=REMEMBERED_BYTES)  # strategies that begin alike share that work
         with threadpool_limits(1):
             for variant in variants:
-                trial = self._trial(variant.strategy, variant.settings.but(seed=seed), fold, known)
+                trial = self._trial(variant.strategy, variant.settings.but(seed=seed), fold, journal)
                 write_atomically(self._path(variant, seed, fold), trial.model_dump_json())
         return len(variants)
 
@@ -139,40 +140,42 @@ class Trials:
         strategy: type[SumStrategy],
         settings: Settings,
         fold: Fold,
-        known: dict[str, tuple[Total, float]],
+        journal: Journal,
     ) -> Trial:
         cohort, began, events = self.cohort, time.thread_time(), list[Event]()
+        shared, journal.recalled = dict(journal.seconds), set()
         held_out = cohort.samples.select(fold.members("held_out"))
         with Engine().grid(cohort, fold, settings) as grid:
-            job = fold_job(grid, cohort, fold, settings, events.append)
-            federation = Remembering(job.federation, known)
             predict = strategy(
-                replace(job, federation=federation, pool=pool_for(strategy, cohort, fold))
+                fold_job(grid, cohort, fold, settings, events.append, journal, strategy)
             ).predictor()
         return Trial(
             predictions=predict(held_out, attributes_for(strategy, cohort, held_out)).argmax(1).tolist(),
-            seconds=time.thread_time() - began + federation.saved,
+            seconds=time.thread_time()
+            - began
+            + sum(shared.get(question, 0) for question in journal.recalled),
             notes=[event.text for event in events if isinstance(event, Note)],
         )
 
 
-class Remembering(Federation):
-    """The same task on the same fold has the same sum, so strategies that begin alike share that work."""
+@cache
+def code_digest() -> str:
+    """Of the installed source, less the packages that can't change a prediction or a score."""
+    root, hasher = Path(__file__).parents[1], hashlib.sha256()
+    for file in sorted(root.rglob("*.py")):
+        if file.relative_to(root).parts[0] not in ("cli", "report", "study", "server"):
+            hasher.update(file.read_bytes())
+    return hasher.hexdigest()
 
-    def __init__(self, federation: Federation, known: dict[str, tuple[Total, float]]) -> None:
-        super().__init__(federation.grid, federation.rules, federation.summation)
-        self.known = known
-        self.saved = 0.0
-        """The seconds that the shared sums took, which count towards each strategy's time."""
-        self._held = sum(total.values.nbytes for total, _ in known.values())
 
-    def sum(self, task: Task) -> Total:
-        if task.digest in self.known:
-            total, seconds = self.known[task.digest]
-            self.saved += seconds
-            return total
-        began, total = time.thread_time(), super().sum(task)
-        if self._held < REMEMBERED_BYTES:
-            self._held += total.values.nbytes
-            self.known[task.digest] = total, time.thread_time() - began
-        return total
+def _outside_code(strategy: type[SumStrategy]) -> list[str]:
+    """A user's own strategy and losses, which may be typed into a notebook and so have no file."""
+    members = (member for kind in strategy.__mro__ for member in vars(kind).values())
+    functions = [each for each in (*members, *LOSSES.values()) if isinstance(each, FunctionType)]
+    outside = [each for each in functions if each.__module__.partition(".")[0] not in ("wearfair", "flwr")]
+    return [_instructions(function.__code__) for function in outside]
+
+
+def _instructions(code: CodeType) -> str:
+    constants = (_instructions(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts)
+    return " ".join([code.co_code.hex(), *code.co_names, *constants])

@@ -14,11 +14,7 @@ from wearfair.client.node import Node
 from wearfair.errors import UserError
 from wearfair.events import Listener
 from wearfair.model.threads import one_thread
-from wearfair.privacy.ledger import Ledger
 from wearfair.server.app import Trained, server_app, train
-from wearfair.server.federation import Federation, Rules
-from wearfair.server.secure import SecureSum
-from wearfair.server.summation import plain_sum
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
@@ -27,7 +23,13 @@ from wearfair.simulation.pooling import pool_for
 from wearfair.simulation.ray_grid import RayGrid, capacity
 from wearfair.simulation.shards import Shard, divide
 from wearfair.strategies import strategy_named
+from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.job import Job
+from wearfair.sums.federation import Federation, Rules
+from wearfair.sums.journal import Journal
+from wearfair.sums.ledger import Ledger
+from wearfair.sums.secure import SecureSum
+from wearfair.sums.summation import plain_sum
 
 
 @dataclass(frozen=True)
@@ -73,19 +75,28 @@ class Engine:
                 yield local
 
 
-def fold_federation(grid: Grid, fold: Fold, settings: Settings) -> Federation:
+def fold_federation(grid: Grid, fold: Fold, settings: Settings, journal: Journal | None = None) -> Federation:
     summation = SecureSum() if settings.privacy.secure else plain_sum
     ledger = Ledger(budget=settings.privacy.budget)
-    return Federation(grid, Rules(minimum=fold.minimum, attempts=3), summation, ledger=ledger)
+    return Federation(grid, Rules(minimum=fold.minimum, attempts=3), summation, journal, ledger)
 
 
-def fold_job(grid: Grid, cohort: Cohort, fold: Fold, settings: Settings, listener: Listener) -> Job:
+def fold_job(
+    grid: Grid,
+    cohort: Cohort,
+    fold: Fold,
+    settings: Settings,
+    listener: Listener,
+    journal: Journal | None = None,
+    strategy: type[SumStrategy] | None = None,
+) -> Job:
+    """For `strategy`, or else for the one that the settings name."""
     return Job(
-        fold_federation(grid, fold, settings),
+        fold_federation(grid, fold, settings, journal),
         cohort.manifest,
         settings,
         listener,
-        pool_for(strategy_named(settings.strategy, simulated=True), cohort, fold),
+        pool_for(strategy or strategy_named(settings.strategy, simulated=True), cohort, fold),
     )
 
 

@@ -13,9 +13,9 @@ from wearfair.data.samples import Samples
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
+from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
-from wearfair.task import Role
 
 _WRITTEN = (
     "model",

@@ -8,8 +8,7 @@ import numpy as np
 
 from wearfair.data.samples import Samples
 from wearfair.errors import UserError
-from wearfair.roles import FEWEST
-from wearfair.task import ROLES, Role
+from wearfair.roles import MIN_PARTICIPANTS, ROLES, Role
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Fold:
                 "Too few participants have labelled rows: each fold needs one to train on and one to "
                 "validate on, besides those held out. Sums are private from 13 participants on."
             )
-        return cls(number, roles, min(FEWEST, fewest))
+        return cls(number, roles, min(MIN_PARTICIPANTS, fewest))
 
     def members(self, role: Role) -> list[str]:
         return [name for name, theirs in self.roles.items() if theirs == role]
@@ -55,7 +54,7 @@ def make_folds(samples: Samples, folds: int, seed: int) -> list[Fold]:
 def split(samples: Samples, held_out: Collection[str], number: int | None, seed: int) -> Fold:
     """A fifth of the others who have labels validate, and at least five if that leaves as many to train."""
     others = [name for name in labelled_participants(samples) if name not in held_out]
-    count = max(round(len(others) / 5), min(FEWEST, len(others) // 2))
+    count = max(round(len(others) / 5), min(MIN_PARTICIPANTS, len(others) // 2))
     validating = np.random.default_rng([seed, 0 if number is None else number + 1]).permutation(others)[
         :count
     ]

@@ -1,7 +1,7 @@
 """What a simulation releases under differential privacy, and what it writes because it holds the data."""
 
 from wearfair.fairness.result import Audit
-from wearfair.privacy.budget import Budget
+from wearfair.roles import Role
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import evaluate
 from wearfair.settings import Settings
@@ -9,7 +9,7 @@ from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.engine import fold_federation
 from wearfair.simulation.folds import Fold
 from wearfair.simulation.shards import Shard
-from wearfair.task import Role
+from wearfair.sums.budget import Budget
 
 UNPROTECTED = "UNPROTECTED.txt"
 

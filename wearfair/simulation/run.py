@@ -20,7 +20,7 @@ from wearfair.fairness.audit import Audit, audit
 from wearfair.model.model import Model, tabulate
 from wearfair.model.threads import MOST_THREADS
 from wearfair.report import RunCard, write_report
-from wearfair.roles import FEWEST
+from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
@@ -30,8 +30,7 @@ from wearfair.simulation.folds import Fold, labelled_participants, make_folds, s
 from wearfair.simulation.pooling import check_needs, pooling_note
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
 from wearfair.strategies import strategy_named
-from wearfair.strategies.thrift import hopeless
-from wearfair.task import Role
+from wearfair.strategies.noise_limits import noise_warning
 
 LARGE = 30_000_000
 """Past this many feature values, folds take turns, so that memory holds one fold's inputs at a time."""
@@ -128,13 +127,13 @@ class Simulation:
         training = len(self.folds[0].members("training"))
         if (
             settings.privacy.epsilon
-            and min(self.folds[0].minimum, len(self.folds[0].members("held_out"))) < FEWEST
+            and min(self.folds[0].minimum, len(self.folds[0].members("held_out"))) < MIN_PARTICIPANTS
         ):
             raise UserError(
-                f"Differential privacy needs {FEWEST} participants in each role, so 21 or more in all, "
-                "and is of use only with many more."
+                f"Differential privacy needs {MIN_PARTICIPANTS} participants in each role, so 21 or more "
+                "in all, and is of use only with many more."
             )
-        self.warning = hopeless(settings.privacy.budget, training, len(samples.features))
+        self.warning = noise_warning(settings.privacy.budget, training, len(samples.features))
 
     def begin(self, folder: RunFolder, provenance: Provenance) -> None:
         folder.begin(self.settings, provenance.model_copy(update={"roles": self.folds[-1].roles}))
@@ -187,10 +186,10 @@ class Simulation:
 
     def _notes(self, events: list[Event]) -> list[str]:
         notes = [*self.cohort.notes, *filter(None, [self.warning, pooling_note(self.strategy)])]
-        if (minimum := min(fold.minimum for fold in self.folds)) < FEWEST:
+        if (minimum := min(fold.minimum for fold in self.folds)) < MIN_PARTICIPANTS:
             notes.append(
-                f"The cohort is too small for sums of {FEWEST} participants, so this run allowed sums of "
-                f"{minimum}. A deployment would refuse."
+                f"The cohort is too small for sums of {MIN_PARTICIPANTS} participants, so this run "
+                f"allowed sums of {minimum}. A deployment would refuse."
             )
         # Folds say much the same. Of each kind of note the last stands, and the kept model comes last.
         told = {event.text.partition(":")[0]: event.text for event in events if isinstance(event, Note)}

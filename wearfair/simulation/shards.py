@@ -10,8 +10,8 @@ import polars as pl
 from wearfair.client.node import Node
 from wearfair.client.secure import secure_mod
 from wearfair.data.samples import Samples
+from wearfair.roles import Role
 from wearfair.simulation.grid import LocalGrid
-from wearfair.task import Role
 
 
 @dataclass(frozen=True, eq=False)

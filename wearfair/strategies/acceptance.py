@@ -12,7 +12,8 @@ from wearfair.errors import UserError
 from wearfair.events import Decision
 from wearfair.fairness.scores import macro_f1
 from wearfair.model.trunk import Trunk
-from wearfair.strategies.job import Job, cluster_census, trunk_task
+from wearfair.strategies.job import Job
+from wearfair.tasks.counting import Confusion
 
 
 class Checkpoints:
@@ -21,7 +22,6 @@ class Checkpoints:
     def __init__(self, job: Job, stage: str, trunk: Trunk, heads: Tensor, rule: str = "pooled") -> None:
         self.job, self.stage, self.trunk, self.rule = job, stage, trunk, rule
         self.best = heads.clone()
-        self._census = cluster_census(trunk, "validation")
 
     def offer(self, heads: Tensor, candidate: Literal["checkpoint", "average"], number: int) -> list[int]:
         """The clusters that accept `heads`. Each decides in turn, on the pooled counts as they then stand."""
@@ -62,19 +62,8 @@ class Checkpoints:
 
         Both are counted in one sum, so that they are compared on the same people whoever drops out.
         """
-        classes = len(self.job.manifest.classes)
-        task = trunk_task(
-            self.trunk,
-            "confusion",
-            "validation",
-            (len(heads), 2, classes, classes),
-            "decisions",
-            bound=1.0,
-            arrays={"candidates": torch.stack([self.best, heads]).numpy()},
-            census=self._census,
-            repeated=True,
-            share=0.85 / self._offers(),
-        )
+        candidates = torch.stack([self.best, heads]).numpy()
+        task = Confusion(role="validation", trunk=self.trunk, candidates=candidates, planned=self._offers())
         total = self.job.federation.sum(task)
         if not (total.cells.any() or self.trunk.router):
             raise UserError(

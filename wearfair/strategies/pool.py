@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data.samples import Samples
-from wearfair.task import Role
+from wearfair.roles import Role
 
 Predictor = Callable[[Samples, pl.DataFrame | None], NDArray[Any]]
 """From samples, and their attributes if the strategy needs those, to probabilities [rows, classes]."""

@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from wearfair.errors import UserError
 from wearfair.model.inputs import Inputs
 from wearfair.strategies.job import Job
-from wearfair.task import Task
+from wearfair.tasks.scaling import Offsets
 
 REACH = 3.0
 """Scores are held within this many spreads."""
 SEARCH = (7.0, 4.0, 2.5)
 """How far each of the first passes may move the logarithm of a spread that has no declared range."""
-SHARE = 0.8
-"""Of the budget for scaling. The rest pays for class weights."""
 
 
 def fit_private_inputs(job: Job) -> Inputs:
@@ -34,20 +32,13 @@ def fit_private_inputs(job: Job) -> Inputs:
     ease = job.signal() / len(features) ** 0.5
     tightness, passes = float(np.clip(ease / 200, 0.3, 1)), int(np.clip(ease / 20, 8, 16))
     search = () if declared.all() else SEARCH
-    share = SHARE / (len(search) + 2 * passes)
+    planned = len(search) + 2 * passes
 
     def mean_offsets(width: float, parts: int) -> tuple[NDArray[np.float64], float]:
-        task = Task(
-            "offsets",
-            "training",
-            (len(features), parts),
-            "scaling",
-            tightness * (len(features) * parts) ** 0.5,
-            {"width": width},
-            {"centre": centre, "spread": spread},
-            share=share * parts,
+        task = Offsets(
+            centre=centre, spread=spread, width=width, parts=parts, tightness=tightness, planned_parts=planned
         )
-        total = job.once(task)
+        total = job.federation.sum(task)
         return (total.values.T / total.participants).clip(-1, 1), total.noise / total.participants
 
     for width in search:

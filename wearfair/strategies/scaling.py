@@ -1,15 +1,14 @@
 """How each feature is spread, found from summed histograms with no prior knowledge of its range."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wearfair.model.inputs import Inputs, from_magnitude
+from wearfair.model.inputs import LARGEST_MAGNITUDE, Inputs, from_magnitude
 from wearfair.strategies.job import Job
-from wearfair.task import Task
+from wearfair.tasks.scaling import BinCensus, GapCensus, Histogram, Moments
 
 Floats = NDArray[np.float64]
 
@@ -40,8 +39,7 @@ def fit_inputs(job: Job) -> Inputs:
     else:
         knots = _padded([known.values for known in quantiles])
         levels = (_padded([known.ranks for known in quantiles]) - 0.5) * 12**0.5
-    features = len(quantiles)
-    missing = job.once(Task("gaps", "training", (features,), "scaling", features**0.5, presence=True))
+    missing = job.federation.sum(GapCensus(features=len(quantiles)))
     gaps = np.flatnonzero(missing.values >= job.federation.rules.minimum)
     personal = job.settings.inputs.personal_baseline
     return Inputs(torch.from_numpy(knots), torch.from_numpy(levels).float(), torch.from_numpy(gaps), personal)
@@ -51,30 +49,22 @@ def mean_and_deviation(job: Job, quantiles: list[Quantiles]) -> tuple[Floats, Fl
     """Summed around each feature's median, so that a small spread on a large value isn't lost in rounding."""
     centre = np.array([np.interp(0.5, known.ranks, known.values) for known in quantiles])
     spread = np.array([np.ptp(np.interp([0.02, 0.98], known.ranks, known.values)) for known in quantiles])
-    arrays = {"centre": centre, "spread": np.where(spread > 0, spread, 1)}
-    features = len(centre)
-    task = Task(
-        "moments", "training", (features, 1, 3), "scaling", 1.1 * features**0.5, {"reach": REACH}, arrays
-    )
-    one_bin = _histogram(np.tile([-70.0, 70.0], (features, 1)))
-    count, total, squares = job.once(replace(task, census=one_bin, unrelated=True)).values[:, 0].T
+    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1), reach=REACH)
+    count, total, squares = job.federation.sum(task).values[:, 0].T
     mean, square = total / count.clip(min=1), squares / count.clip(min=1)
     return centre + spread * mean, spread * np.sqrt((square - mean**2).clip(min=0))
 
 
-def _histogram(edges: Floats) -> Task:
-    features, bins = len(edges), edges.shape[1] - 1
-    return Task("histogram", "training", (features, bins), "scaling", features**0.5, arrays={"edges": edges})
-
-
 def _census(job: Job, edges: Floats) -> Floats:
     """[features, bins]: how many participants have a value in each."""
-    return job.once(replace(_histogram(edges), presence=True)).values
+    return job.federation.sum(BinCensus(edges=edges)).values
 
 
 def _zoom(job: Job) -> Floats:
     """Edges [features, BINS + 1], moved pass by pass to where participants' values are."""
-    edges = np.tile(np.linspace(-70, 70, BINS + 1), (len(job.manifest.features), 1))
+    edges = np.tile(
+        np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1)
+    )
     for _ in range(ZOOMS):
         edges = np.array([_equalised(*feature) for feature in zip(edges, _census(job, edges), strict=True)])
     return edges
@@ -97,7 +87,7 @@ def _merge_sparse_bins(job: Job, edges: Floats) -> Floats:
     three tries on that bound, what is still short joins a bin that has enough by itself.
     """
     for combine in (np.add, np.add, np.add, np.maximum):
-        census = job.once(replace(_histogram(edges), presence=True))
+        census = job.federation.sum(BinCensus(edges=edges))
         counts = census.values
         # A bin must still have enough once some of its contributors have dropped out.
         enough = job.federation.rules.minimum + round(1.5 * census.dropout * census.participants)
@@ -119,8 +109,7 @@ def _joined(edges: Floats, counts: Floats, combine: np.ufunc, minimum: int) -> F
 
 def _quantiles(job: Job, edges: Floats) -> list[Quantiles]:
     """A knot at the mean of each bin, ranked in its middle, so that tied values get their middle rank."""
-    census = _histogram(edges)
-    total = job.once(replace(census, shape=(*census.shape, 2), census=census, unrelated=True))
+    total = job.federation.sum(Histogram(edges=edges))
     quantiles = []
     for feature_edges, (share, along) in zip(edges, total.values.transpose(0, 2, 1), strict=True):
         filled = share > 0

@@ -1,11 +1,10 @@
 """Rounds of federated training: the path that every strategy shares."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wearfair.errors import UserError
@@ -13,30 +12,20 @@ from wearfair.events import Round
 from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
-from wearfair.server.federation import Total
 from wearfair.strategies.acceptance import Checkpoints
-from wearfair.strategies.job import Job, cluster_census, trunk_task
+from wearfair.strategies.job import Job
+from wearfair.strategies.noise_limits import round_share
 from wearfair.strategies.optimiser import ServerOptimiser
 from wearfair.strategies.private_scaling import fit_private_inputs
 from wearfair.strategies.scaling import fit_inputs
-from wearfair.strategies.thrift import round_share
-from wearfair.task import Arrays, Task
+from wearfair.sums.federation import Total
+from wearfair.tasks.counting import Classes
+from wearfair.tasks.training import Objective, Train
+
+__all__ = ["Objective", "Trainer", "best_model", "new_trunk", "train_network"]
 
 DIVERGED = 25.0
 """A mean loss this high is far worse than guessing."""
-
-
-@dataclass(frozen=True)
-class Objective:
-    loss: str = "plain"
-    """A name in `wearfair.model.losses`."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    auxiliary: Network = field(default_factory=lambda: Network(()))
-    """A second network for the loss to train, which is not part of the model."""
-    half: int | None = None
-    """Train on every other row of each participant, from row 0 or row 1."""
-    arrays: Arrays = field(default_factory=dict)
-    """For the loss to read."""
 
 
 def new_trunk(job: Job) -> Trunk:
@@ -72,8 +61,7 @@ class Trainer:
         self, job: Job, stage: str, trunk: Trunk, objective: Objective, heads: Tensor | None = None
     ) -> None:
         self.job, self.stage, self.trunk, self.objective = job, stage, trunk, objective
-        self.census = cluster_census(trunk, "training", objective.half)
-        self.weighting = self._weighting()
+        self.class_weights, self.usual_weight = self._weighting()
         generator, members = torch.Generator().manual_seed(job.seed("weights")), job.settings.network.members
         start = trunk.head.initial(members, generator)[None] if heads is None else heads
         start = torch.cat(
@@ -104,25 +92,21 @@ class Trainer:
     def round(self, number: int) -> bool:
         """Whether the round was sound. If not, the weights stay as they were."""
         settings, weights = self.job.settings.training, self.optimiser.weights
-        task = trunk_task(
-            self.trunk,
-            "train",
-            "training",
-            (*weights.shape[:2], weights.shape[2] + 1),
-            "updates",
-            bound=self.job.settings.privacy.clip,
-            share=round_share(self.job, self.stage),
-            options={
-                **settings.model_dump(include={"local_steps", "batch", "local_rate", "row_weighting"}),
-                **self.objective.options,
-                "loss": self.objective.loss,
-                "auxiliary": self.objective.auxiliary.widths,
-                "half": self.objective.half,
-                "seed": self.job.seed(self.stage, number),
-            },
-            arrays={"parameters": weights.numpy(), **self.weighting, **self.objective.arrays},
-            census=self.census,
-            sampled=True,
+        task = Train(
+            trunk=self.trunk,
+            half=self.objective.half,
+            parameters=weights.numpy(),
+            objective=self.objective,
+            class_weights=self.class_weights,
+            usual_weight=self.usual_weight,
+            row_weighting=settings.row_weighting,
+            local_steps=settings.local_steps,
+            batch=settings.batch,
+            local_rate=settings.local_rate,
+            seed=self.job.seed(self.stage, number),
+            clip=self.job.settings.privacy.clip,
+            spends=round_share(self.job, self.stage),
+            reports_loss=not self.job.private,
         )
         total = self.ask(task)
         mean = torch.from_numpy(total.values / total.participants).float()
@@ -140,27 +124,15 @@ class Trainer:
             self.optimiser.step(mean[..., :-1])
         return loss < DIVERGED
 
-    def ask(self, task: Task) -> Total:
+    def ask(self, task: Train) -> Total:
         """The round's sum. A method that is more than a loss overrides this."""
         return self.job.federation.sum(task)
 
-    def _weighting(self) -> dict[str, Any]:
+    def _weighting(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """The weight of each class, and the usual weight of a participant in each cluster."""
-        settings, classes = self.job.settings.training, len(self.job.manifest.classes)
-        options = {"row_weighting": settings.row_weighting, "half": self.objective.half}
-        shape = (self.trunk.clusters, classes)
-        task = trunk_task(
-            self.trunk,
-            "classes",
-            "training",
-            shape,
-            "scaling",
-            bound=self.trunk.clusters**0.5,
-            share=0.02 if self.trunk.router else 0.09,
-            options=options,
-            census=self.census,
-        )
-        total = self.job.once(task)
+        settings = self.job.settings.training
+        task = Classes(trunk=self.trunk, half=self.objective.half, row_weighting=settings.row_weighting)
+        total = self.job.federation.sum(task)
         if not (total.cells.any() or total.noise):
             raise UserError(
                 f"Fewer than {self.job.federation.rules.minimum} training participants have labelled rows."
@@ -168,7 +140,5 @@ class Trainer:
         weight = total.values.clip(min=total.noise)
         share = np.maximum(weight.sum(0) / max(weight.sum(), 1e-9), 1e-4)
         class_weights = share**-settings.class_weighting
-        return {
-            "class_weights": (class_weights / (class_weights @ share)).astype(np.float32),
-            "usual_weight": weight.sum(1).clip(min=1) / total.participants,
-        }
+        usual_weight = weight.sum(1).clip(min=1) / total.participants
+        return (class_weights / (class_weights @ share)).astype(np.float32), usual_weight

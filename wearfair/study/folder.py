@@ -15,14 +15,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from wearfair.errors import UserError
 from wearfair.files import faults, locked, make_private_folder, read_document, write_atomically
-from wearfair.roles import FEWEST, deal
+from wearfair.roles import MIN_PARTICIPANTS, ROLES, Role, deal
 from wearfair.settings import Settings
 from wearfair.study.certificates import make_certificates, make_node_key
-from wearfair.study.kit import Card, Kit
+from wearfair.study.kit import Kit, KitFile
 from wearfair.study.operating import MonitoringSettings, PageSettings
 from wearfair.study.schema import Schema
 from wearfair.study.status import Status
-from wearfair.task import ROLES, Role
 
 MOST_PARTICIPANTS = 100_000
 """In one kit, and in the enrolment that a server waits for."""
@@ -53,13 +52,13 @@ class StudySettings(BaseModel):
     format: Literal[1] = 1
     host: str
     port: int = Field(ge=1, le=65535)
-    enrolment: int | None = Field(None, ge=FEWEST * len(ROLES), le=MOST_PARTICIPANTS)
+    enrolment: int | None = Field(None, ge=MIN_PARTICIPANTS * len(ROLES), le=MOST_PARTICIPANTS)
     """Participants who must be online before training starts. None is four fifths of those enrolled."""
     deadline: float = Field(60.0, gt=0, le=3600)
     """Seconds that nodes have for one exchange."""
     quorum: float = Field(0.5, gt=0, le=1)
     """The share of the participants asked who must answer."""
-    sample: int = Field(200, ge=FEWEST)
+    sample: int = Field(200, ge=MIN_PARTICIPANTS)
     """About how many of the training participants online are drawn for a round."""
     monitoring: MonitoringSettings = MonitoringSettings()
     page: PageSettings = PageSettings()
@@ -78,7 +77,7 @@ class StudySettings(BaseModel):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Member(BaseModel):
+class EnrolledNode(BaseModel):
     """An enrolled node."""
 
     name: str
@@ -94,7 +93,7 @@ class Member(BaseModel):
 
 class Register(BaseModel):
     format: Literal[1] = 1
-    members: list[Member] = []
+    members: list[EnrolledNode] = []
 
 
 class Study:
@@ -138,10 +137,10 @@ class Study:
         write_atomically(study.certificate_key, certificates.server_key, private=True)
         write_atomically(study.flower_app / "pyproject.toml", tomli_w.dumps(FLOWER_APP))
         study._save([])
-        study.audit("init", address=settings.address, schema=schema.digest())
+        study.record("init", address=settings.address, schema=schema.digest())
         return study
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[EnrolledNode]:
         return read_document(self.register_file, Register).members
 
     def seats(self) -> Counter[Role]:
@@ -155,7 +154,7 @@ class Study:
         if self.settings.enrolment:
             return dict(Counter(deal([], self.settings.enrolment)))
         seats = self.seats()
-        return {role: max(FEWEST, math.ceil(4 * seats[role] / 5)) for role in ROLES}
+        return {role: max(MIN_PARTICIPANTS, math.ceil(4 * seats[role] / 5)) for role in ROLES}
 
     def enroll(self, name: str, out: Path, *, participants: int = 1, role: Role | None = None) -> Kit:
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
@@ -174,13 +173,13 @@ class Study:
             else:
                 roles = deal(self.seats().elements(), participants)
             key = make_node_key()
-            card = Card(
+            card = KitFile(
                 name=name, address=self.settings.address, roles=roles, fixed_role=role, tables=self.schema
             )
             kit = Kit.create(out, card, key.private, self.authority.read_bytes())
-            member = Member(name=name, key=key.public, roles=Counter(roles))
+            member = EnrolledNode(name=name, key=key.public, roles=Counter(roles))
             self._save([*members, member])
-        self.audit("enroll", name=name, node=member.node, roles=member.roles)
+        self.record("enroll", name=name, node=member.node, roles=member.roles)
         return kit
 
     def revoke(self, name: str) -> None:
@@ -193,9 +192,9 @@ class Study:
                 )
             member.revoked = True
             self._save(members)
-        self.audit("revoke", name=name, node=member.node)
+        self.record("revoke", name=name, node=member.node)
 
-    def audit(self, action: str, **details: object) -> None:
+    def record(self, action: str, **details: object) -> None:
         """Append a line to the audit log. Any process may, at any time: one appending write is atomic."""
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "action": action, **details}
         with os.fdopen(
@@ -217,7 +216,7 @@ class Study:
     def events(self) -> Path:
         return self.run_folder(self.latest_run) / "events.jsonl"
 
-    def _save(self, members: list[Member]) -> None:
+    def _save(self, members: list[EnrolledNode]) -> None:
         write_atomically(
             self.register_file, Register(members=members).model_dump_json(indent=1), private=True
         )

@@ -11,12 +11,11 @@ from pydantic import BaseModel
 
 from wearfair.errors import UserError
 from wearfair.files import make_private_folder, read_document, write_atomically
-from wearfair.roles import deal
+from wearfair.roles import Role, deal
 from wearfair.study.schema import Schema
-from wearfair.task import Role
 
 
-class Card(BaseModel):
+class KitFile(BaseModel):
     """`kit.json`, which the operator issues."""
 
     format: Literal[1] = 1
@@ -29,7 +28,7 @@ class Card(BaseModel):
     tables: Schema
 
 
-class Cast(BaseModel):
+class RolesFile(BaseModel):
     """`roles.json`, which the node writes."""
 
     format: Literal[1] = 1
@@ -43,7 +42,7 @@ class Kit:
                 f"{path} is not a kit. Ask the operator for the folder that `wearfair enroll` makes."
             )
         self.path = path
-        self.card = read_document(path / "kit.json", Card)
+        self.card = read_document(path / "kit.json", KitFile)
         self.address, self.schema = self.card.address, self.card.tables
         self.authority = path / "ca.crt"
         self.key_file = path / "node.key"
@@ -52,7 +51,7 @@ class Kit:
         self.sent = path / "sent.jsonl"
 
     @classmethod
-    def create(cls, path: Path, card: Card, key: bytes, authority: bytes) -> "Kit":
+    def create(cls, path: Path, card: KitFile, key: bytes, authority: bytes) -> "Kit":
         make_private_folder(path)
         write_atomically(path / "kit.json", card.model_dump_json(indent=2) + "\n")
         kit = cls(path)
@@ -74,12 +73,12 @@ class Kit:
     def roles(self, participants: Sequence[str]) -> dict[str, Role]:
         """The role of everyone this node has ever held. Newcomers get theirs now, for good."""
         file = self.path / "roles.json"
-        known = read_document(file, Cast).roles if file.exists() else {}
+        known = read_document(file, RolesFile).roles if file.exists() else {}
         if newcomers := [name for name in participants if name not in known]:
             seats, extra = self.card.roles, len(known) + len(newcomers) - len(self.card.roles)
             further = [self.card.fixed_role] * extra if self.card.fixed_role else deal(seats, extra, fewest=0)
             known |= zip(newcomers, [*seats, *further][len(known) :], strict=False)
-            write_atomically(file, Cast(roles=known).model_dump_json(indent=2) + "\n", private=True)
+            write_atomically(file, RolesFile(roles=known).model_dump_json(indent=2) + "\n", private=True)
         return known
 
     def model_digest(self) -> str:

@@ -11,7 +11,7 @@ from wearfair.files import link_atomically, locked, read_document, write_atomica
 from wearfair.study.folder import Study
 
 
-class Edition(BaseModel, frozen=True):
+class RunModel(BaseModel, frozen=True):
     """One of the two models of a run. It stays in the run's folder for good."""
 
     run: int
@@ -31,13 +31,13 @@ class Edition(BaseModel, frozen=True):
 class Entry(BaseModel):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: Literal["release", "keep_back", "rollback"]
-    subject: Edition
-    against: Edition
+    subject: RunModel
+    against: RunModel
     """What the gate compared it with, or what the rollback replaced."""
     reason: str = ""
 
     @property
-    def in_use(self) -> Edition:
+    def in_use(self) -> RunModel:
         """Afterwards."""
         return self.against if self.action == "keep_back" else self.subject
 
@@ -57,16 +57,16 @@ class History(BaseModel):
     entries: list[Entry] = []
 
     @property
-    def in_use(self) -> Edition | None:
+    def in_use(self) -> RunModel | None:
         return self.entries[-1].in_use if self.entries else None
 
     def decision(self, run: int) -> Entry | None:
         """The gate's."""
         return next((e for e in self.entries if e.action != "rollback" and e.subject.run == run), None)
 
-    def earlier(self) -> list[Edition]:
+    def earlier(self) -> list[RunModel]:
         """The models that were in use before this one, oldest first, less those that were rolled back."""
-        line: list[Edition] = []
+        line: list[RunModel] = []
         for entry in self.entries:
             line = [*(line[: line.index(entry.in_use)] if entry.in_use in line else line), entry.in_use]
         return line[:-1]
@@ -82,7 +82,7 @@ class Releases:
     def history(self) -> History:
         return read_document(self.file, History) if self.file.exists() else History()
 
-    def decide(self, entry: Entry, in_use: Edition | None) -> bool:
+    def decide(self, entry: Entry, in_use: RunModel | None) -> bool:
         """Record the gate's decision, unless a rollback has replaced `in_use` since it began."""
         with locked(self._lock):
             if (history := self.history()).in_use == in_use:
@@ -112,7 +112,7 @@ class Releases:
             if in_use := self.history().in_use:
                 link_atomically(self.study.released, in_use.folder(self.study))
 
-    def _target(self, history: History, to: int | None) -> Edition:
+    def _target(self, history: History, to: int | None) -> RunModel:
         if to is None:
             if not history.earlier():
                 raise UserError(
@@ -130,6 +130,6 @@ class Releases:
     def _record(self, history: History, entry: Entry) -> None:
         write_atomically(self.file, History(entries=[*history.entries, entry]).model_dump_json(indent=1))
         link_atomically(self.study.released, entry.in_use.folder(self.study))
-        self.study.audit(
+        self.study.record(
             entry.action, model=entry.subject.slug, against=entry.against.slug, reason=entry.reason
         )

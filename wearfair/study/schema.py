@@ -22,7 +22,7 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 Names = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], AfterValidator(_distinct)]
 
 
-class Attribute(BaseModel):
+class DeclaredAttribute(BaseModel):
     """Either the `levels` of a category or the `edges` at which a number is cut."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -44,7 +44,7 @@ class Schema(BaseModel):
 
     features: Annotated[Names, Field(min_length=1)]
     classes: Annotated[Names, Field(min_length=2)]
-    attributes: dict[str, Attribute] = {}
+    attributes: dict[str, DeclaredAttribute] = {}
     columns: Columns = Columns()
 
     @model_validator(mode="after")
@@ -77,6 +77,6 @@ def draft_schema(samples: Path, attributes: Path | None = None, columns: Columns
         else []
     )
     found = [declare(column) for column in known if column.count()]
-    declared = {each.name: Attribute(levels=each.levels, edges=each.edges) for each in found}
+    declared = {each.name: DeclaredAttribute(levels=each.levels, edges=each.edges) for each in found}
     rows = read_samples(samples, columns=columns, exclude=[column.name for column in known])
     return Schema(features=rows.features, classes=rows.classes, attributes=declared, columns=columns)

@@ -1,28 +1,22 @@
 """How a study or a simulation stands at this moment, from its files alone. The page and metrics show this."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from wearfair.errors import UserError
-from wearfair.events import Decision, Event, Round, read_events
+from wearfair.events import BASELINE, Decision, Event, Round, read_events
 from wearfair.fairness.result import Audit
 from wearfair.files import read_document, stamp
-from wearfair.privacy.ledger import Entries
-from wearfair.report.training import BASELINE
 from wearfair.settings import Settings
-from wearfair.study.checks import Check, check_files
 from wearfair.study.folder import Study
+from wearfair.study.monitoring_rounds import MonitoringRound, round_files
 from wearfair.study.releases import History, Releases
 from wearfair.study.status import Status
+from wearfair.sums.ledger import Entries
 
 T = TypeVar("T")
-
-SILENCE = 120.0
-"""A simulation that has written nothing for this many seconds may have been stopped."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ class Snapshot:
     """This and the rest are a study's."""
     epsilon_spent: float | None = None
     history: History = field(default_factory=History)
-    checks: Sequence[Check] = ()
+    checks: Sequence[MonitoringRound] = ()
     every_hours: float = 0
 
     @property
@@ -50,7 +44,7 @@ class Snapshot:
         return self.state not in ("stopped", "failed", "silent")
 
     @property
-    def measured(self) -> Check | None:
+    def measured(self) -> MonitoringRound | None:
         """The latest evaluation round that had new rows to measure. Its alarms are the ones that stand."""
         return next((check for check in reversed(self.checks) if check.subgroups), None)
 
@@ -71,63 +65,35 @@ class Snapshot:
         return found
 
 
-def watch(folder: Path) -> Callable[[], Snapshot]:
-    """For the folder of a study or of a simulation."""
-    if (folder / "study.toml").is_file():
-        study = Study(folder)
-        return lambda: of_study(study)
-    if not (folder / "run.json").is_file():
-        raise UserError(
-            f"{folder} is neither a simulation nor a study. Name the folder given to --out or to init."
-        )
-    return lambda: of_simulation(folder)
-
-
 def of_study(study: Study) -> Snapshot:
     status = study.status()
     report = max((file.parent for file in study.path.glob("runs/*/report.html")), default=None)
-    ledger, settings = _read(study.path / "privacy.json", Entries), _read(study.training_file, Settings)
+    ledger, settings = (
+        current_document(study.path / "privacy.json", Entries),
+        current_document(study.training_file, Settings),
+    )
     budget = ledger.budget if ledger else settings and settings.privacy.budget
     return Snapshot(
         name=study.path.resolve().name,
         subject=f"A study at {study.settings.address}, run {study.latest_run}",
         state=status.state if status.running or status.state == "failed" else "stopped",
-        events=_events(study.events),
-        audit=_read(report / "report.json", Audit) if report else None,
+        events=current_events(study.events),
+        audit=current_document(report / "report.json", Audit) if report else None,
         report=report,
         epsilon=budget.epsilon if budget else None,
         status=status,
         epsilon_spent=ledger.epsilon_spent if ledger else 0 if budget else None,
         history=Releases(study).history(),
-        checks=[check for file in check_files(study) if (check := _read(file, Check))],
+        checks=[check for file in round_files(study) if (check := current_document(file, MonitoringRound))],
         every_hours=study.settings.monitoring.every_hours,
     )
 
 
-def of_simulation(path: Path) -> Snapshot:
-    from wearfair.simulation.folder import RunFolder  # a study's server has no use for the simulator
-
-    folder = RunFolder(path)
-    provenance, settings = folder.provenance(), _read(path / "settings.toml", Settings) or Settings.of(None)
-    audit = _read(path / "report.json", Audit) if (path / "report.html").exists() else None
-    written = (folder.events if folder.events.exists() else path / "run.json").stat().st_mtime
-    return Snapshot(
-        name=path.resolve().name,
-        subject=f"A simulation of {settings.strategy} · {provenance.description}",
-        state="finished" if audit else "silent" if time.time() - written > SILENCE else "training",
-        events=_events(folder.events),
-        audit=audit,
-        report=path if audit else None,
-        epsilon=settings.privacy.epsilon,
-        synthetic=provenance.synthetic,
-    )
-
-
-def _events(path: Path) -> list[Event]:
+def current_events(path: Path) -> list[Event]:
     return _events_as_of(path, stamp(path)) if path.exists() else []
 
 
-def _read(path: Path, kind: type[T]) -> T | None:
+def current_document(path: Path, kind: type[T]) -> T | None:
     return cast(T, _document_as_of(path, stamp(path), cast(Any, kind))) if path.exists() else None
 
 

@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from wearfair.roles import spoken
-from wearfair.task import Role
+from wearfair.roles import Role, spoken
 
 HEARTBEAT = 5.0
 """A running server rewrites its status at least this often, in seconds."""

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.cells import name_key
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
 from wearfair.data.tables import Table
+from wearfair.data.values import name_key
 from wearfair.errors import UserError
 
 Micros = NDArray[np.int64]

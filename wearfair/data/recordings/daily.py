@@ -4,12 +4,12 @@ import re
 
 import polars as pl
 
-from wearfair.data.cells import listed
-from wearfair.data.recordings.job import File, Job, among, header_of, is_table
+from wearfair.data.recordings.job import File, Preparation, among, header_of, is_table
 from wearfair.data.recordings.labels import Labels
 from wearfair.data.recordings.recipe import DAY, microseconds
 from wearfair.data.recordings.timeline import merge_rows
 from wearfair.data.times import parse_days
+from wearfair.data.values import listed
 from wearfair.errors import UserError
 
 DEMOGRAPHICS = ("age", "gender", "sex", "bmi")
@@ -25,7 +25,7 @@ _FITABASE_NOT_DAILY = re.compile(r"(minute[A-Z]\w*|heartrate_seconds|weightLogIn
 _KEYS = ["participant", "time"]
 
 
-def read_daily(job: Job) -> pl.DataFrame:
+def read_daily(job: Preparation) -> pl.DataFrame:
     files = job.files(is_table, "tables")
     if finer := [
         f.path.name for f in files if _FITABASE_NOT_DAILY.match(f.path.name) and f.path not in job.sources
@@ -58,7 +58,7 @@ def read_daily(job: Job) -> pl.DataFrame:
     return frame.fill_nan(None)
 
 
-def _days(file: File, job: Job) -> pl.DataFrame:
+def _days(file: File, job: Preparation) -> pl.DataFrame:
     header = header_of(file.path)
     lifesnaps = any(among(name, ["nremhr"]) for name in header)
     unwanted = _LIFESNAPS_UNSENSED if lifesnaps else ()

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from wearfair.data.recordings.clock import Clock, Micros, read_clock
-from wearfair.data.recordings.job import Job, stem
+from wearfair.data.recordings.job import Preparation, stem
 from wearfair.data.recordings.labels import Recording, classify
 from wearfair.data.recordings.recipe import SECOND
 from wearfair.data.recordings.timeline import Timeline
@@ -33,7 +33,7 @@ def is_session(path: Path) -> bool:
     return stem(path).lower() == "eda"
 
 
-def read_e4(job: Job) -> pl.DataFrame:
+def read_e4(job: Preparation) -> pl.DataFrame:
     length, step = spans(job.recipe, "30s")
     timeline = Timeline(job)
     for file in job.files(is_session, "E4 folder (one with an EDA.csv)"):
@@ -58,7 +58,7 @@ def read_e4(job: Job) -> pl.DataFrame:
     return timeline.samples()
 
 
-def _read(path: Path | None, width: int, job: Job) -> Table | None:
+def _read(path: Path | None, width: int, job: Preparation) -> Table | None:
     if path is None or not path.exists() or path.stat().st_size < 8:
         return None
     table = read_table(path, width=width)
@@ -66,7 +66,7 @@ def _read(path: Path | None, width: int, job: Job) -> Table | None:
     return table
 
 
-def _clock(table: Table, job: Job) -> Clock:
+def _clock(table: Table, job: Preparation) -> Clock:
     clock = read_clock(table.with_frame(table.frame.select(time="1")), "1", job.recipe)
     if not clock.dated:
         raise table.error(
@@ -75,12 +75,12 @@ def _clock(table: Table, job: Job) -> Clock:
     return clock
 
 
-def _tags(path: Path | None, job: Job) -> Micros | None:
+def _tags(path: Path | None, job: Preparation) -> Micros | None:
     table = _read(path, 1, job)
     return None if table is None else _clock(table, job).times
 
 
-def _signal(path: Path, width: int, job: Job) -> _Signal:
+def _signal(path: Path, width: int, job: Preparation) -> _Signal:
     """The first row holds the start. The second holds the rate, but in IBI.csv each beat has a time."""
     table = _read(path, width, job)
     if table is None or table.frame.height < 3:

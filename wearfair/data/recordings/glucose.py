@@ -6,12 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from wearfair.data.cells import listed, name_key
 from wearfair.data.recordings.clock import as_column, read_clock
-from wearfair.data.recordings.job import File, Job, is_table, stem
+from wearfair.data.recordings.job import File, Preparation, is_table, stem
 from wearfair.data.recordings.ohio import read_ohio
 from wearfair.data.recordings.recipe import microseconds
 from wearfair.data.tables import read_table
+from wearfair.data.values import listed, name_key
 from wearfair.errors import UserError
 
 _MG_DL_PER_MMOL_L = 18.016
@@ -39,7 +39,7 @@ def _event(column: str) -> str | None:
     return next((event for event, starts in _EVENTS.items() if letters.startswith(starts)), None)
 
 
-def read_glucose(job: Job) -> pl.DataFrame:
+def read_glucose(job: Preparation) -> pl.DataFrame:
     if job.labels:
         raise UserError(
             "Glucose takes its label from the readings that follow, so it has no use for --labels."
@@ -64,7 +64,7 @@ def read_glucose(job: Job) -> pl.DataFrame:
     return _with_context(_windows(distinct, job), log)
 
 
-def _read_log(file: File, job: Job) -> pl.DataFrame:
+def _read_log(file: File, job: Preparation) -> pl.DataFrame:
     """A table of readings, such as a Shanghai workbook, with a mark wherever a meal or insulin is logged."""
     table, time_column = job.read(
         file, numbers=is_glucose, only=lambda name: is_glucose(name) or _event(name) is not None
@@ -109,7 +109,7 @@ def _shanghai_attributes(path: Path) -> pl.DataFrame:
     return frame.unique("participant", keep="first", maintain_order=True).with_columns(sex)
 
 
-def _windows(readings: pl.DataFrame, job: Job) -> pl.DataFrame:
+def _windows(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
     """Features and a label at the first reading of each step, where glucose is not high already."""
     recipe, glucose, time = job.recipe, pl.col("glucose"), pl.col("time")
     step, horizon = microseconds(recipe.step or "1h"), microseconds(recipe.horizon or "2h")

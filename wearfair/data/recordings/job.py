@@ -10,11 +10,11 @@ from pathlib import Path
 import polars as pl
 
 from wearfair.data.attributes import one_row_each
-from wearfair.data.cells import listed, name_key, natural_key
 from wearfair.data.ids import ID_COLUMNS
 from wearfair.data.recordings.labels import classify
 from wearfair.data.recordings.recipe import Recipe
 from wearfair.data.tables import TABLE_FILE, Table, read_header, read_table
+from wearfair.data.values import listed, name_key, natural_key
 from wearfair.errors import UserError
 
 MAX_FILES = 1_000_000
@@ -40,7 +40,7 @@ class File:
 
 
 @dataclass
-class Job:
+class Preparation:
     sources: Sequence[Path]
     recipe: Recipe
     labels: Path | None = None

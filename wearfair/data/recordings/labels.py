@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.cells import NumberReader, listed, refuse_first, value_key
 from wearfair.data.ids import ID_COLUMNS, loose_key, match_ids
 from wearfair.data.recordings.clock import Micros, to_clock, unix_unit
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
 from wearfair.data.tables import Table, read_table
 from wearfair.data.times import parse_days
+from wearfair.data.values import NumberReader, listed, refuse_first, value_key
 from wearfair.errors import UserError
 
 _STARTS = ("start", "start_time", "start_date", "begin", "from", "onset")

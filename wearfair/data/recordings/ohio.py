@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.cells import as_text
-from wearfair.data.recordings.job import File, Job
+from wearfair.data.recordings.job import File, Preparation
 from wearfair.data.tables import Table
+from wearfair.data.values import as_text
 from wearfair.errors import UserError
 
 _SECTIONS = {  # section: our name for it, the attribute with its time, and the one with its value
@@ -24,7 +24,7 @@ _SECTIONS = {  # section: our name for it, the attribute with its time, and the 
 }
 
 
-def read_ohio(file: File, job: Job) -> pl.DataFrame:
+def read_ohio(file: File, job: Preparation) -> pl.DataFrame:
     """A row for each event, with its value in its section's column."""
     path = file.path
     limits.refuse_past(path, path.stat().st_size, limits.MAX_XML_BYTES, "bytes of XML")

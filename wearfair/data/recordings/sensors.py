@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data.recordings.clock import Clock, Micros, read_clock
-from wearfair.data.recordings.job import File, Job, is_table
+from wearfair.data.recordings.job import File, Preparation, is_table
 from wearfair.data.recordings.labels import Recording
 from wearfair.data.recordings.recipe import SECOND
 from wearfair.data.recordings.timeline import Timeline
@@ -18,7 +18,7 @@ from wearfair.data.tables import Table
 from wearfair.errors import UserError
 
 
-def read_sensors(job: Job) -> pl.DataFrame:
+def read_sensors(job: Preparation) -> pl.DataFrame:
     length, step = spans(job.recipe, "30s")
     timeline = Timeline(job)
     layouts: dict[frozenset[str], Path] = {}
@@ -60,7 +60,7 @@ def read_sensors(job: Job) -> pl.DataFrame:
     return timeline.samples()
 
 
-def _clock(table: Table, time_column: str, job: Job) -> Clock | None:
+def _clock(table: Table, time_column: str, job: Preparation) -> Clock | None:
     if job.recipe.rate:
         if "time" in table.frame:
             job.notes.append(f"Timed the rows by --rate, not by column {time_column!r}.")
@@ -74,7 +74,7 @@ def _clock(table: Table, time_column: str, job: Job) -> Clock | None:
 
 
 def _in_order(
-    table: Table, rows: NDArray[np.uint32], clock: Clock | None, time_column: str, job: Job
+    table: Table, rows: NDArray[np.uint32], clock: Clock | None, time_column: str, job: Preparation
 ) -> tuple[NDArray[np.uint32], Micros]:
     """One participant's rows by time, and those times."""
     if clock is None:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.recordings.job import File, Job, is_table
+from wearfair.data.recordings.job import File, Preparation, is_table
 from wearfair.data.recordings.labels import classify
 from wearfair.data.recordings.windows import Floats
 from wearfair.data.tables import Table
@@ -28,13 +28,13 @@ def is_audio(path: Path) -> bool:
     return path.suffix.lower() in (".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff")
 
 
-def read_speech(job: Job) -> pl.DataFrame:
+def read_speech(job: Preparation) -> pl.DataFrame:
     listings = [path for path in job.sources if is_table(path)] + ([job.labels] if job.labels else [])
     frames = [_listed(path, job) for path in listings] if listings else [_found(job)]
     return pl.concat(frames, how="diagonal").fill_nan(None)
 
 
-def _found(job: Job) -> pl.DataFrame:
+def _found(job: Preparation) -> pl.DataFrame:
     """Clips whose paths say whose they are and what their label is."""
     files = job.files(is_audio, "audio files")
     names = Table.of(str(job.sources[0]), label=[file.fields.get("label") for file in files])
@@ -44,7 +44,7 @@ def _found(job: Job) -> pl.DataFrame:
     )
 
 
-def _listed(listing: Path, job: Job) -> pl.DataFrame:
+def _listed(listing: Path, job: Preparation) -> pl.DataFrame:
     """Clips that a table names, each a whole file or its part from `start` to `end` seconds."""
     table, _ = job.read(
         File(listing, Path(listing.name), {}), only=lambda _: False, text=(*FILE_COLUMNS, "start", "end")

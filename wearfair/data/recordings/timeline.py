@@ -3,18 +3,18 @@
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.cells import listed
 from wearfair.data.recordings.clock import as_column
-from wearfair.data.recordings.job import Job
+from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.labels import Labels, Recording
 from wearfair.data.recordings.windows import Features, Windows
+from wearfair.data.values import listed
 from wearfair.errors import UserError
 
 
 class Timeline:
     """Recordings with dates fall where their dates say. Those without follow one another."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Preparation) -> None:
         self._job = job
         self._labels = Labels(job.labels, job.recipe, job.notes, job.participant) if job.labels else None
         self._parts: list[pl.DataFrame] = []

@@ -9,11 +9,11 @@ import numpy as np
 from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
-from wearfair.server.federation import Total
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import Objective, Trainer, best_model, new_trunk
-from wearfair.task import Task
+from wearfair.sums.federation import Total
+from wearfair.tasks.training import Train
 
 
 class AdversarialReweighting(Baseline):
@@ -34,14 +34,9 @@ class AdversarialTrainer(Trainer):
         self.warm_rounds = max(1, tuning["warm_up"] * job.settings.training.rounds)
         self.means = np.ones((1, job.settings.network.members, 2), np.float32)
 
-    def ask(self, task: Task) -> Total:
-        total = super().ask(
-            replace(
-                task,
-                shape=(*task.shape[:2], task.shape[2] + 2),
-                options={**task.options, "warming": self.optimiser.steps < self.warm_rounds},
-                arrays={**task.arrays, "means": self.means},
-            )
-        )
+    def ask(self, task: Train) -> Total:
+        options = {**task.objective.options, "warming": self.optimiser.steps < self.warm_rounds}
+        objective = replace(task.objective, options=options, arrays={"means": self.means}, figures=2)
+        total = super().ask(replace(task, objective=objective))
         self.means = (total.values[..., -2:] / total.participants).astype(np.float32)
         return replace(total, values=total.values[..., :-2])

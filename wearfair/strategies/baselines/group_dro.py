@@ -9,7 +9,13 @@ from torch import Tensor
 from wearfair.model.model import Model
 from wearfair.model.step import Batch
 from wearfair.model.trunk import Trunk
-from wearfair.strategies.baselines.pooled import Rows, class_weights, pooled_rows, subgroups, train_pooled
+from wearfair.strategies.baselines.pooled import (
+    PooledRows,
+    class_weights,
+    pooled_rows,
+    subgroups,
+    train_pooled,
+)
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import new_trunk
@@ -29,7 +35,7 @@ class GroupDro(Baseline):
         return train_robustly(self.job, trunk, rows, subgroups(self.job)[rows.owner], self.tuning["step"])
 
 
-def train_robustly(job: Job, trunk: Trunk, rows: Rows, within: Tensor, rate: float) -> Model:
+def train_robustly(job: Job, trunk: Trunk, rows: PooledRows, within: Tensor, rate: float) -> Model:
     """`within` [rows, subgroups] is 1 where a row is in a subgroup. Subgroups may overlap."""
     classes = torch.nn.functional.one_hot(rows.labels).float()
     groups = (within[:, :, None] * classes[:, None]).flatten(1)

@@ -19,10 +19,11 @@ from wearfair.model.randomness import keys_of
 from wearfair.model.restarts import training_inputs
 from wearfair.model.step import Batch, step, trainable
 from wearfair.model.trunk import Trunk
-from wearfair.server.federation import Total
+from wearfair.roles import Role
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import Objective, Trainer, best_model
-from wearfair.task import Role, Task
+from wearfair.sums.federation import Total
+from wearfair.tasks.training import Train
 
 BLOCK = 64
 """A batch is a whole number of blocks of this many rows."""
@@ -32,7 +33,7 @@ PooledLoss = Callable[[Batch, Tensor], Tensor]
 """A loss that is also told which of the rows the batch holds, as indices [members, rows]."""
 
 
-class Rows(NamedTuple):
+class PooledRows(NamedTuple):
     """Labelled rows."""
 
     inputs: Tensor  # [rows, width]
@@ -52,12 +53,12 @@ def encoded(inputs: Inputs, samples: Samples, *, training: bool = False) -> Tens
     return whole
 
 
-def pooled_rows(job: Job, inputs: Inputs, *roles: Role) -> Rows:
+def pooled_rows(job: Job, inputs: Inputs, *roles: Role) -> PooledRows:
     assert job.pool
     samples = job.pool.samples
     member = np.array([job.pool.roles[name] in roles for name in samples.participants])
     kept = torch.from_numpy(member[samples.owner] & (samples.y >= 0))
-    return Rows(
+    return PooledRows(
         encoded(inputs, samples, training=True)[kept],
         torch.tensor(samples.y)[kept],
         torch.tensor(samples.owner)[kept],
@@ -90,7 +91,7 @@ def subgroups(job: Job, attributes: pl.DataFrame | None = None) -> Tensor:
 
 
 def train_pooled(
-    job: Job, trunk: Trunk, rows: Rows, loss: PooledLoss, auxiliary: tuple[int, ...] = ()
+    job: Job, trunk: Trunk, rows: PooledRows, loss: PooledLoss, auxiliary: tuple[int, ...] = ()
 ) -> Model:
     return best_model(PooledTrainer(job, trunk, rows, loss, Network(auxiliary)))
 
@@ -98,26 +99,28 @@ def train_pooled(
 class PooledTrainer(Trainer):
     """A round draws as many rows as all participants would between them, and weights them as FedAvg does."""
 
-    def __init__(self, job: Job, trunk: Trunk, rows: Rows, loss: PooledLoss, auxiliary: Network) -> None:
+    def __init__(
+        self, job: Job, trunk: Trunk, rows: PooledRows, loss: PooledLoss, auxiliary: Network
+    ) -> None:
         super().__init__(job, "pooled training", trunk, Objective(auxiliary=auxiliary))
         self.rows, self.loss, settings = rows, loss, job.settings.training
         self.participants = int(rows.owner.bincount().count_nonzero())
         self.batch = BLOCK * min(math.ceil(settings.batch * self.participants / BLOCK), MOST_BLOCKS)
         self.chances = (rows.owner.bincount().double()[rows.owner] ** (settings.row_weighting - 1)).cumsum(0)
 
-    def ask(self, task: Task) -> Total:
-        [start], options = self.optimiser.weights, task.options
-        stack, weights = start.clone(), torch.from_numpy(self.weighting["class_weights"])
+    def ask(self, task: Train) -> Total:
+        [start] = self.optimiser.weights
+        stack, weights = start.clone(), torch.from_numpy(self.class_weights)
         layers = trainable(self.trunk.head.layers(stack))
         auxiliary = trainable(self.objective.auxiliary.layers(stack[:, self.trunk.head.size :]))
         leaves = [leaf for layer in layers + auxiliary for leaf in layer]
-        generator, losses = torch.Generator().manual_seed(options["seed"]), []
-        draws = torch.rand(options["local_steps"], len(stack), self.batch, generator=generator)
+        generator, losses = torch.Generator().manual_seed(task.seed), []
+        draws = torch.rand(task.local_steps, len(stack), self.batch, generator=generator)
         for chosen in torch.searchsorted(self.chances, draws.double() * self.chances[-1]):
             inputs = self.rows.inputs.index_select(0, chosen.flatten()).view(*chosen.shape, -1)
             labels = self.rows.labels.take(chosen)
-            batch = Batch(layers, auxiliary, forward(layers, inputs), labels, inputs[..., :0], options)
+            batch = Batch(layers, auxiliary, forward(layers, inputs), labels, inputs[..., :0], {})
             loss = (self.loss(batch, chosen) * weights.take(labels)).mean(1)
-            losses.append(step(leaves, loss, options["local_rate"]))
+            losses.append(step(leaves, loss, task.local_rate))
         mean = torch.cat([stack - start, torch.stack(losses).mean(0)[:, None]], 1)
         return Total(mean[None].double().numpy() * self.participants, self.participants, np.array(True))

@@ -13,11 +13,11 @@ from torch import Tensor
 from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
-from wearfair.server.federation import Total
 from wearfair.strategies.baselines.shared import Baseline, last_weights
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import Objective, Trainer, best_model, new_trunk
-from wearfair.task import Task
+from wearfair.sums.federation import Total
+from wearfair.tasks.training import Train
 
 NOISE_RANK = 16
 
@@ -49,18 +49,11 @@ class Refinement(Trainer):
         self.optimiser.anchor = 0.0
         self.low, self.sharing = low, sharing * job.settings.training.local_steps
 
-    def ask(self, task: Task) -> Total:
+    def ask(self, task: Train) -> Total:
         """The low-confidence network imitates the other for three steps, is blended in, and rolls back."""
         high = self.optimiser.weights[..., : self.trunk.head.size]
-        imitation = replace(
-            task,
-            shape=(*task.shape[:2], self.trunk.head.size + 1),
-            options={**task.options, "loss": "imitation", "auxiliary": (), "local_steps": 3},
-            arrays={**task.arrays, "parameters": self.low.numpy(), "teacher": high.numpy()},
-        )
-        learnt = super().ask(imitation)
+        imitation = Objective("imitation", arrays={"teacher": high.numpy()})
+        learnt = super().ask(replace(task, parameters=self.low.numpy(), objective=imitation, local_steps=3))
         change = torch.from_numpy(learnt.values[..., :-1] / learnt.participants).float()
         high.lerp_(self.low + change, self.sharing)
-        return super().ask(
-            replace(task, arrays={**task.arrays, "parameters": self.optimiser.weights.numpy()})
-        )
+        return super().ask(replace(task, parameters=self.optimiser.weights.numpy()))

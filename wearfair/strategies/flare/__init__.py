@@ -8,14 +8,14 @@ from wearfair.strategies.fedavg import PLAIN_INPUTS
 from wearfair.strategies.flare.adaptation import adapt
 from wearfair.strategies.flare.clustering import find_clusters
 from wearfair.strategies.flare.pretraining import pretrain
-from wearfair.strategies.thrift import within_means
+from wearfair.strategies.noise_limits import without_noisy_parts
 
 
 class Flare(SumStrategy):
     name = "flare"
 
     def fit(self) -> Model:
-        job = within_means(self.job)
+        job = without_noisy_parts(self.job)
         pretrained = pretrain(job)
         clustered = find_clusters(job, pretrained)
         return adapt(job, clustered)

@@ -9,7 +9,9 @@ from wearfair.events import Clusters
 from wearfair.model.trunk import Trunk
 from wearfair.strategies.flare.mixture import FEWEST_PROTOTYPES, embed, partitions
 from wearfair.strategies.flare.prototypes import find_prototypes
-from wearfair.strategies.job import Job, cluster_census, trunk_task
+from wearfair.strategies.job import Job
+from wearfair.tasks.clustering import Profile
+from wearfair.tasks.counting import ClusterCensus
 
 
 def find_clusters(job: Job, trunk: Trunk) -> Trunk:
@@ -44,17 +46,13 @@ def find_clusters(job: Job, trunk: Trunk) -> Trunk:
 
 def _has_enough_participants(job: Job, trunk: Trunk) -> bool:
     counts = (
-        job.once(replace(cluster_census(trunk, role), presence=True)) for role in ("validation", "training")
+        job.federation.sum(ClusterCensus(role=role, trunk=trunk)) for role in ("validation", "training")
     )
     return all(count.values.min() >= job.federation.rules.minimum + count.noise for count in counts)
 
 
 def _profile(job: Job, trunk: Trunk) -> list[list[float]]:
     """[clusters, features]: the mean percentile, which tells a reader what sets a cluster apart."""
-    shape = (trunk.clusters, 1 + len(job.manifest.features))
-    census = cluster_census(trunk, "training")
-    sums = job.federation.sum(
-        trunk_task(trunk, "profile", "training", shape, "prototypes", bound=1.0, share=0.14, census=census)
-    ).values
+    sums = job.federation.sum(Profile(trunk=trunk)).values
     percentiles = np.clip(0.5 + sums[:, 1:] / sums[:, :1].clip(min=1) / 12**0.5, 0, 1)
     return [list(cluster) for cluster in percentiles]

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from wearfair.events import Round
 from wearfair.model.router import Router
 from wearfair.model.trunk import Trunk
-from wearfair.server.federation import Total
-from wearfair.strategies.job import Job, trunk_task
+from wearfair.strategies.job import Job
+from wearfair.sums.federation import Total
+from wearfair.tasks.clustering import PrototypeSums
 
 SETTLING = 2
 """Rounds after the last split."""
@@ -69,14 +70,7 @@ def _with(router: Router, prototypes: torch.Tensor) -> Router:
 
 
 def _sums(job: Job, trunk: Trunk, router: Router, powers: int) -> Total:
-    trunk, (count, width) = replace(trunk, router=router), router.prototypes.shape
-    options = {"half": 0 if job.settings.flare.disjoint_rows else None}
-    census = trunk_task(
-        trunk, "prototype_rows", "training", (count,), "prototypes", bound=count**0.5, options=options
-    )
-    shape, share = (count, powers, width + 1), 0.8 / (1 + PRIVATE_SPLITS + SETTLING)
+    half, planned = 0 if job.settings.flare.disjoint_rows else None, 1 + PRIVATE_SPLITS + SETTLING
     return job.federation.sum(
-        replace(
-            census, name="prototype_sums", shape=shape, census=census, bound=1.0, share=share, unrelated=True
-        )
+        PrototypeSums(trunk=replace(trunk, router=router), half=half, powers=powers, planned=planned)
     )

@@ -1,0 +1,38 @@
+"""A task with its second half: what a participant computes."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+from torch import Tensor
+
+from wearfair.model.model import Manifest, Model
+from wearfair.sums.packing import Array, sent_as
+from wearfair.sums.task import Task
+from wearfair.tasks.group import Group
+
+TASKS: dict[str, type["GroupTask"]] = {}
+
+SentModel = Annotated[
+    Model,
+    sent_as(
+        tuple[Manifest, dict[str, Array]],
+        lambda model: (model.manifest, model.arrays),
+        lambda parts: Model.from_arrays(*parts),
+    ),
+]
+
+
+class GroupTask(Task):
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            TASKS[cls.name] = cls
+
+    @abstractmethod
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        """The answers of the group's participants, in chunks of [people, *shape]."""
+
+
+def present(answers: Iterable[Tensor]) -> Iterator[Tensor]:
+    """1 for each figure that isn't zero, so that the sum counts contributors."""
+    return ((chunk != 0).float() for chunk in answers)

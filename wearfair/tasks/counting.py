@@ -1,0 +1,117 @@
+"""Tasks that count labelled rows, cluster by cluster."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.packing import Array
+from wearfair.sums.task import Protection
+from wearfair.tasks.base import present
+from wearfair.tasks.group import Group
+from wearfair.tasks.trunk_task import TrunkTask
+
+
+class ClusterCensus(TrunkTask):
+    """[clusters]: 1 where the participant has labelled rows."""
+
+    name = "cluster_rows"
+    protection = Protection.HEAD_COUNT
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.trunk.clusters,)
+
+    @property
+    def bound(self) -> float:
+        return math.sqrt(self.trunk.clusters)
+
+    @property
+    def share(self) -> Share:
+        return SHARES["one training census" if self.role == "training" else "one validation census"]
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        return present([self.routed(group).pools[2]])
+
+
+class ClusterTask(TrunkTask):
+    """The first axis of its answer is the trunk's clusters."""
+
+    @property
+    def census(self) -> ClusterCensus:
+        return ClusterCensus(role=self.role, trunk=self.trunk, half=self.half)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Classes(ClusterTask):
+    """[clusters, classes]: the participant's weight in training, shared out among their labels."""
+
+    name = "classes"
+    protection = Protection.ROW_COUNTS
+
+    row_weighting: float
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.trunk.clusters, self.trunk.classes
+
+    @property
+    def bound(self) -> float:
+        return math.sqrt(self.trunk.clusters)
+
+    @property
+    def share(self) -> Share:
+        return SHARES["classes by cluster" if self.trunk.router else "classes"]
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        routing, (clusters, classes) = self.routed(group), self.shape
+        for people, rows in group.chunks(per_row=4, per_participant=clusters * classes):
+            cell = routing.cluster[rows] * classes + group.labels[rows].clamp(min=0)
+            counts = group.tally(people, rows, cell, clusters * classes, routing.usable[rows])
+            counts = counts.view(-1, *self.shape)
+            yield counts * counts.sum(2, keepdim=True).clamp(min=1) ** (self.row_weighting - 1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Confusion(ClusterTask):
+    """[clusters, candidates, label, prediction]"""
+
+    name = "confusion"
+    protection = Protection.REPEATED_ROW_COUNTS
+
+    candidates: Array  # [candidates, clusters, members, size]
+    planned: int
+    """The most such sums that a stage asks for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.trunk.clusters, len(self.candidates), self.trunk.classes, self.trunk.classes
+
+    @property
+    def bound(self) -> float:
+        return 1.0
+
+    @property
+    def share(self) -> Share:
+        return SHARES["checkpoints"] / self.planned
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        hidden, routing = self.output(group).hidden, self.routed(group)
+        clusters, _, classes, _ = self.shape
+        for people, rows in group.chunks(per_row=hidden.shape[2], per_participant=clusters * classes**2):
+            cluster = routing.cluster[rows]
+            pieces = torch.split(hidden[rows], 8192), torch.split(cluster, 8192)
+            counts = []
+            for heads in group.tensor(self.candidates):
+                probabilities = torch.cat(
+                    [routing.trunk.probabilities(heads, *piece) for piece in zip(*pieces, strict=True)]
+                )
+                cell = (cluster * classes + group.labels[rows].clamp(min=0)) * classes + probabilities.argmax(
+                    1
+                )
+                tally = group.tally(people, rows, cell, clusters * classes**2, routing.usable[rows])
+                counts.append(tally.view(-1, clusters, classes, classes))
+            yield torch.stack(counts, 2)

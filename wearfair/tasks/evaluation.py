@@ -1,0 +1,180 @@
+"""Tasks that score models by subgroup. These and monitoring's are the only ones that read attributes."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from wearfair.fairness import vectors
+from wearfair.fairness.attributes import Attribute
+from wearfair.fairness.cells import Cells, Cut
+from wearfair.fairness.counts import Counts, Parts, Rows, count
+from wearfair.fairness.layout import Compared, Layout
+from wearfair.fairness.scores import Ints
+from wearfair.model.model import Model
+from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.packing import Array
+from wearfair.sums.task import Protection
+from wearfair.tasks.base import GroupTask, SentModel
+from wearfair.tasks.group import Group
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Scoring(GroupTask):
+    protection = Protection.EVALUATION
+
+    models: Mapping[Compared, SentModel]
+    cells: Cells
+    noisy: bool
+    """Under differential privacy, where every participant weighs the same."""
+
+    @property
+    def layout(self) -> Layout:
+        classes = self.models["model"].manifest.classes
+        return Layout(classes, self.cells.groupings, tuple(self.models), most_rows=1 if self.noisy else None)
+
+    def counts(self, group: Group) -> Iterator[Counts]:
+        layout = self.layout
+        classes, clusters = zip(*classified(group, list(self.models.values())), strict=True)
+        labels, predictions = group.samples.y[group.rows], np.stack(classes)
+        codes = [_codes(cut, group, clusters[0]) for cut in self.cells.cuts]
+        for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
+            scored = rows.start + np.flatnonzero(labels[rows] >= 0)
+            if len(scored):
+                theirs = [
+                    code[scored if grouping.by_row else people]
+                    for grouping, code in zip(layout.groupings, codes, strict=True)
+                ]
+                owner = group.owner[scored] - people.start
+                yield count(
+                    layout,
+                    Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
+                )
+
+
+class Members(_Scoring):
+    """[groupings, levels]: 1 for each subgroup in which the participant has labelled rows."""
+
+    name = "members"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
+    @property
+    def bound(self) -> float:
+        return math.sqrt(self.cells.memberships)
+
+    @property
+    def share(self) -> Share:
+        return SHARES["members"]
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        for counts in self.counts(group):
+            yield torch.from_numpy(self.cells.spread(counts.tallies())[..., 0].copy())
+
+
+class AuditSum(_Scoring):
+    """[groupings, levels, entries]"""
+
+    @abstractmethod
+    def parts(self, counts: Counts) -> Parts: ...
+
+    @cached_property
+    def example(self) -> Parts:
+        """Those of a participant of one row, which have the shapes of everyone's."""
+        layout, zero = self.layout, np.zeros(1, np.int64)
+        predictions = np.zeros((len(layout.models), 1), np.int64)
+        return self.parts(count(layout, Rows(1, zero, zero, predictions, [zero] * len(layout.groupings))))
+
+    @property
+    def census(self) -> Members | None:
+        """Under differential privacy, the noisy counts by which levels were merged stand in for it."""
+        return (
+            None if self.noisy else Members(role=self.role, models=self.models, cells=self.cells, noisy=False)
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.spread(self.example).shape[1:]
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        for counts in self.counts(group):
+            yield torch.from_numpy(self.cells.spread(self.parts(counts)))
+
+
+class Tallies(AuditSum):
+    """The first sum of an audit."""
+
+    name = "tallies"
+
+    @property
+    def bound(self) -> float:
+        # Only someone whose rows are nearly all the same mistake comes near the worst case.
+        return 0.78 * vectors.first_bound(self.layout)
+
+    @property
+    def share(self) -> Share:
+        return SHARES["tallies"]
+
+    def parts(self, counts: Counts) -> Parts:
+        return counts.tallies()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Deviations(AuditSum):
+    """The second."""
+
+    name = "deviations"
+
+    pooled: Mapping[str, Array]
+    """The first."""
+
+    @property
+    def bound(self) -> float:
+        # Entries are near 1 or below. A tighter bound would clip them, and so narrow the intervals.
+        entries = sum(values[0].size for values in self.example.by_membership.values())
+        return math.sqrt(self.cells.memberships * entries)
+
+    @property
+    def share(self) -> Share:
+        return SHARES["deviations"]
+
+    def parts(self, counts: Counts) -> Parts:
+        return counts.deviations(self.pooled)
+
+
+def classified(group: Group, models: Sequence[Model]) -> list[tuple[Ints, Ints]]:
+    """The class and the cluster that each model gives to each of the group's rows."""
+
+    def compute() -> list[tuple[Ints, Ints]]:
+        own = group.samples.select(group.participants)
+        results = (model.classify(own) for model in models)
+        return [(result.probabilities.argmax(1)[own.order], result.cluster[own.order]) for result in results]
+
+    return group.remember("classified", [model.digest for model in models], compute)
+
+
+def levels(attribute: Attribute, group: Group) -> Ints:
+    """[participants]. Where the node holds no value, the level is `unknown`."""
+    known = pl.DataFrame() if group.attributes is None else group.attributes
+    values = {}
+    for column in known:
+        if column.name.casefold() == attribute.name.casefold():
+            typed = column.cast(pl.Float64, strict=False) if attribute.edges else column
+            values = dict(zip(known["participant"], typed, strict=True))
+    return attribute.codes([values.get(name) for name in group.participants])
+
+
+def _codes(cut: Cut, group: Group, cluster: Ints) -> Ints:
+    if cut.kind == "cluster":
+        return cut.attribute.codes(cut.attribute.levels)[cluster]
+    if cut.kind == "history":
+        return cut.attribute.codes(group.places.astype(float))
+    return levels(cut.attribute, group)

@@ -1,0 +1,92 @@
+"""The rows from which a task is answered."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+
+from wearfair.data.samples import Samples
+from wearfair.model.randomness import keys_of
+
+T = TypeVar("T")
+
+CHUNK = 1 << 20
+"""About how many numbers a chunk of work holds, which bounds memory and keeps it in the processor's cache."""
+
+
+class Group:
+    """A node's participants of one role, with their rows end to end, each one's in order of time."""
+
+    def __init__(
+        self,
+        samples: Samples,
+        participants: Collection[str],
+        attributes: pl.DataFrame | None,
+        device: torch.device,
+        folder: Path | None,
+    ) -> None:
+        member = np.array([name in participants for name in samples.participants], bool)
+        self.samples, self.attributes, self.device, self.folder = samples, attributes, device, folder
+        self.participants = [name for name, kept in zip(samples.participants, member, strict=True) if kept]
+        self.rows = samples.order[member[samples.owner[samples.order]]]
+        """Where each of the group's rows lies in `samples`."""
+        self.owner = (np.cumsum(member) - 1)[samples.owner[self.rows]]
+        self.starts = np.searchsorted(self.owner, np.arange(len(self) + 1))
+        self.labels = self.tensor(samples.y[self.rows])
+        self.chunk = CHUNK * (1 if self.device.type == "cpu" else 512)
+        self._cache: dict[str, tuple[object, Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self.participants)
+
+    @cached_property
+    def keys(self) -> NDArray[np.uint64]:
+        """A number for each participant that depends on their id alone, from which their randomness comes."""
+        return keys_of(self.participants)
+
+    @property
+    def places(self) -> NDArray[np.int64]:
+        """[rows]: how many of its owner's rows come before each."""
+        return np.asarray(np.arange(len(self.rows)) - self.starts[self.owner])
+
+    def tensor(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    def features(self, rows: slice) -> torch.Tensor:
+        """[rows, features], as they were read."""
+        return self.tensor(self.samples.x[self.rows[rows]])
+
+    def chunks(self, *, per_row: int = 0, per_participant: int = 0) -> Iterator[tuple[slice, slice]]:
+        """Runs of whole participants, and their rows, for work that holds so many numbers for each."""
+        cost = self.starts * per_row + np.arange(len(self) + 1) * per_participant
+        first = 0
+        while first < len(self):
+            last = max(first + 1, int(np.searchsorted(cost, cost[first] + self.chunk, side="right")) - 1)
+            yield slice(first, last), slice(int(self.starts[first]), int(self.starts[last]))
+            first = last
+
+    def tally(
+        self, people: slice, rows: slice, cell: torch.Tensor, cells: int, values: torch.Tensor
+    ) -> torch.Tensor:
+        """Add each row's `values` [rows, ...] into its owner's `cell` [rows], giving [people, cells, ...]."""
+        owner = self.tensor(self.owner[rows] - people.start)
+        totals = values.new_zeros(
+            (people.stop - people.start) * cells, *values.shape[1:], dtype=torch.float64
+        )
+        return totals.index_add_(0, owner * cells + cell, values.double()).view(-1, cells, *values.shape[1:])
+
+    def totals(self, people: slice, rows: slice, values: torch.Tensor) -> torch.Tensor:
+        """[people, ...], from `values` [rows, ...]."""
+        return self.tally(people, rows, torch.zeros_like(self.labels[rows]), 1, values)[:, 0]
+
+    def remember(self, name: str, key: object, compute: Callable[[], T]) -> T:
+        """Keep the newest result of each `name`, so that rounds don't repeat what their tasks share."""
+        if name not in self._cache or self._cache[name][0] != key:
+            self._cache.pop(name, None)
+            self._cache[name] = key, compute()
+        return cast(T, self._cache[name][1])

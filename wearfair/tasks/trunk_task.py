@@ -1,0 +1,77 @@
+"""What tasks about a network share: a group's rows as its trunk sees them, worked out once and then kept."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import torch
+from torch import Tensor
+
+from wearfair.model.inputs import Timelines
+from wearfair.model.restarts import training_inputs
+from wearfair.model.trunk import Trunk, TrunkOutput
+from wearfair.sums.packing import Array, sent_as
+from wearfair.tasks.base import GroupTask
+from wearfair.tasks.group import Group
+
+SentTrunk = Annotated[Trunk, sent_as(dict[str, Array], lambda trunk: trunk.arrays, Trunk.from_arrays)]
+
+
+@dataclass(frozen=True)
+class Routed:
+    group: Group
+    trunk: Trunk
+    """On the group's device."""
+    cluster: Tensor  # [rows]
+    usable: Tensor  # [rows]: labelled, and in the half that the task asks for
+
+    @cached_property
+    def pools(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Usable rows by participant and cluster, and each pool's start and size [participants, clusters]."""
+        clusters, rows = self.trunk.clusters, self.usable.nonzero()[:, 0]
+        pool = (self.group.tensor(self.group.owner) * clusters + self.cluster)[rows]
+        sizes = pool.bincount(minlength=len(self.group) * clusters)
+        starts = sizes.cumsum(0) - sizes
+        return rows[pool.argsort(stable=True)], starts.view(-1, clusters), sizes.view(-1, clusters)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TrunkTask(GroupTask):
+    trunk: SentTrunk
+    half: int | None = None
+    """Use only every other row of each participant, from row 0 or row 1."""
+
+    def output(self, group: Group) -> TrunkOutput:
+        def compute() -> TrunkOutput:
+            trunk = Trunk.from_arrays(self.trunk.arrays, group.device)
+            empty = trunk.output(torch.zeros(1, trunk.inputs.width, device=group.device))
+            # Half precision halves the largest thing that a node holds.
+            whole = TrunkOutput(
+                *(part.new_empty(len(group.rows), *part.shape[1:], dtype=torch.half) for part in empty)
+            )
+            timelines = Timelines(group.samples.x, group.rows, group.starts)
+            pieces = (
+                training_inputs(trunk.inputs, timelines, group.keys)
+                if self.role == "training"
+                else trunk.inputs.encode(timelines)
+            )
+            for places, inputs in pieces:
+                for kept, part in zip(whole, trunk.output(inputs), strict=True):
+                    kept.index_copy_(0, group.tensor(places), part.half())
+            return whole
+
+        return group.remember("output", self.trunk.digests["output"], compute)
+
+    def routed(self, group: Group) -> Routed:
+        def compute() -> Routed:
+            trunk = Trunk.from_arrays(self.trunk.arrays, group.device)
+            cluster, piece = torch.empty_like(group.labels), group.chunk // 1024
+            descriptors = self.output(group).descriptors
+            for first in range(0, len(cluster), piece):
+                cluster[first : first + piece] = trunk.route(descriptors[first : first + piece])
+            usable = group.labels >= 0
+            if self.half is not None:
+                usable &= group.tensor(group.places % 2 == self.half)
+            return Routed(group, trunk, cluster, usable)
+
+        return group.remember("routing", (self.trunk.digests["routing"], self.half), compute)
