@@ -8,6 +8,7 @@ import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
+from wearfair.data.delay import Delay
 from wearfair.errors import UserError
 from wearfair.files import faults, read_document
 from wearfair.sums.budget import Budget
@@ -120,6 +121,8 @@ class Settings(Section):
     strategy: str = "flare"
     seed: int = Field(0, ge=0, lt=2**32)
     folds: int = Field(5, ge=1, le=1000)
+    label_delay: Delay | None = None
+    """How long after its row a label is known. Without it, no prediction depends on any label."""
     inputs: InputSettings = InputSettings()
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()

@@ -116,16 +116,23 @@ def test_under_epsilon_every_release_is_noised_and_the_plan_fits_the_budget():
     grid = LocalGrid([Node(cohort.samples, make_folds(cohort.samples, 1, 0)[0].roles, cohort.attributes)])
     federation, asked = Federation(grid, Rules(), ledger=Ledger(budget=settings.privacy.budget)), []
     summation = federation.summation
-    federation.summation = lambda grid, task, *rest: asked.append(task) or summation(grid, task, *rest)
+    federation.summation = lambda grid, sent, *rest: asked.append(sent) or summation(grid, sent, *rest)
     trained = train(Job(federation, cohort.manifest, settings))
     attributes = [declare(cohort.attributes["sex"])]
     compare(federation, *trained, attributes)
     audit = evaluate(federation, *trained, attributes)
 
-    assert {task.purpose for task in asked} == {"scaling", "updates", "prototypes", "decisions", "evaluation"}
-    for task in asked:
-        planned = settings.privacy.budget.planned(task.role, task.purpose, task.share)
-        assert (task.bound / task.noise) ** 2 / task.participants == pytest.approx(planned)
+    assert {sent.task.share.purpose for sent in asked} == {
+        "scaling",
+        "updates",
+        "prototypes",
+        "decisions",
+        "evaluation",
+    }
+    for sent in asked:
+        task = sent.task
+        planned = settings.privacy.budget.planned(task.role, task.share)
+        assert (task.bound / sent.noise) ** 2 / sent.participants == pytest.approx(planned)
     assert 15 < federation.ledger.entries.epsilon_spent < 20
     assert audit.noisy
     assert audit.f1.value > 0.55

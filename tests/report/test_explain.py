@@ -58,7 +58,9 @@ def clustered(folder):
 def test_the_landscape_is_centred_on_the_models_own_loss_and_curves_as_its_hessian(clustered):
     model, inputs = clustered
     labels = torch.arange(200) % 2
-    surface = Surface.of(model, inputs, labels)
+    frozen = model.trunk.pretrained[:1, : -model.trunk.head.size].expand(2, -1)
+    weights = torch.cat([frozen, model.heads[:, 0]], 1)
+    surface = Surface(model.trunk.network, weights, inputs, labels, model.forward(inputs)[1])
     still = torch.zeros(surface.network.size)
 
     def loss(move):

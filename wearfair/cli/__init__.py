@@ -11,6 +11,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+LabelDelay = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SPAN",
+        help="How long after its row a label is known: 2h, 1d, or a number where times are numbers. "
+        "The model then learns each wearer from their earlier labels.",
+        show_default="none; one day for the synthetic cohort",
+    ),
+]
+
 
 def _show_version(wanted: bool) -> None:
     if wanted:

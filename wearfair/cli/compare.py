@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from wearfair.cli import app
+from wearfair.cli import LabelDelay, app
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,6 +30,7 @@ def compare(
         int | None, Option(help="How many participants to take.", show_default="all, or 85")
     ] = None,
     config: Annotated[Path | None, Option(help="Settings as TOML, for every strategy.")] = None,
+    label_delay: LabelDelay = None,
     participant_column: Annotated[str, Option(help="The column that says whose row it is.")] = "participant",
     label_column: Annotated[str, Option(help="The column to predict.")] = "label",
     time_column: Annotated[str, Option(help="The column that orders a participant's rows.")] = "time",
@@ -56,6 +57,7 @@ def compare(
             folds=folds,
             num_clients=num_clients,
             config=config,
+            label_delay=label_delay,
             columns=Columns(participant_column, label_column, time_column),
             out=out,
             progress=show,

@@ -10,6 +10,7 @@ from wearfair.errors import UserError
 
 if TYPE_CHECKING:
     from wearfair.data.samples import Samples
+    from wearfair.data.tables import Source
     from wearfair.model.model import Manifest
     from wearfair.simulation.folder import RunFolder
 
@@ -41,12 +42,15 @@ def explain(
 
 
 def _own_rows(folder: "RunFolder", manifest: "Manifest") -> "Samples":
-    from wearfair.simulation.cohort import load_cohort
     from wearfair.simulation.folder import digest
+    from wearfair.simulation.synthetic import synthetic_cohort
 
     provenance = folder.provenance()
     if provenance.synthetic:
-        samples = load_cohort(participants=len(provenance.roles), seed=folder.settings().seed).samples
+        table, _ = synthetic_cohort(
+            len(provenance.roles), folder.settings().seed, kinds=provenance.format_version > 1
+        )
+        samples = _read(table, manifest)
     elif provenance.data is None or not provenance.data.exists():
         source = f"{provenance.data}, which is gone" if provenance.data else "a data frame"
         raise UserError(f"This run was made from {source}. Name a file of its samples with --data.")
@@ -61,7 +65,7 @@ def _own_rows(folder: "RunFolder", manifest: "Manifest") -> "Samples":
     return chosen
 
 
-def _read(data: Path, manifest: "Manifest") -> "Samples":
+def _read(data: "Source", manifest: "Manifest") -> "Samples":
     from wearfair.data.samples import read_samples
 
     return read_samples(data, columns=manifest.columns, features=manifest.features, classes=manifest.classes)

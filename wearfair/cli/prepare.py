@@ -103,6 +103,12 @@ def prepare(
     )
     counts = samples["label"].fill_null("no label").value_counts().sort("count", "label", descending=True)
     typer.echo("Labels: " + ", ".join(f"{name} {count:,}" for name, count in counts.head(12).rows()) + ".")
+    if prepared.label_delay:
+        typer.echo(f"To learn each wearer from these labels, train with --label-delay {prepared.label_delay}")
+    elif samples["label"].count():
+        typer.echo(
+            "No label delay is suggested: these recordings don't say when a wearer would know a label."
+        )
     if prepared.attributes is not None:
         write_table(prepared.attributes, attributes_out)
         typer.echo(f"Wrote {attributes_out}: {', '.join(prepared.attributes.columns[1:])}.")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from wearfair.cli import app
+from wearfair.cli import LabelDelay, app
 
 
 @app.command()
@@ -25,6 +25,7 @@ def simulate(
     ] = None,
     seed: Annotated[int | None, Option(help="The same seed repeats a run.", show_default="0")] = None,
     config: Annotated[Path | None, Option(help="Settings as TOML. Options override it.")] = None,
+    label_delay: LabelDelay = None,
     secure: Annotated[
         bool, Option("--secure", help="Run secure aggregation, one node a participant.")
     ] = False,
@@ -55,10 +56,21 @@ def simulate(
     console = Console(markup=False, highlight=False, emoji=False)
     folder = RunFolder.create(out or Path("runs", time.strftime("%Y%m%d-%H%M%S")), overwrite)
     settings = Settings.of(config).but(
-        strategy=strategy, folds=folds, seed=seed, privacy={"secure": secure or None, "epsilon": epsilon}
+        strategy=strategy,
+        folds=folds,
+        seed=seed,
+        label_delay=label_delay,
+        privacy={"secure": secure or None, "epsilon": epsilon},
     )
     columns = Columns(participant_column, label_column, time_column)
-    cohort = load_cohort(data, attributes, participants=num_clients, seed=settings.seed, columns=columns)
+    cohort = load_cohort(
+        data,
+        attributes,
+        participants=num_clients,
+        seed=settings.seed,
+        columns=columns,
+        label_delay=settings.label_delay,
+    )
     simulation = Simulation(cohort, settings, Engine(engine, device))
 
     console.print(str(cohort), style="bold")

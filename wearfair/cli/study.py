@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from wearfair.cli import app
+from wearfair.cli import LabelDelay, app
 from wearfair.cli.server import StudyFolder
 from wearfair.errors import UserError
 
@@ -24,6 +24,7 @@ def init(
     participant_column: Annotated[str, typer.Option(help="With --like: whose row it is.")] = "participant",
     label_column: Annotated[str, typer.Option(help="With --like: the column to predict.")] = "label",
     time_column: Annotated[str, typer.Option(help="With --like: what orders a person's rows.")] = "time",
+    label_delay: LabelDelay = None,
     enrolment: Annotated[
         int | None,
         typer.Option(help="Participants to wait for.", show_default="four fifths of those enrolled"),
@@ -38,6 +39,7 @@ def init(
         raise UserError("Give either --schema FILE or --like SAMPLES.")
     if attributes and schema:
         raise UserError("--attributes goes with --like. With --schema, declare the attributes in that file.")
+    from wearfair.data.delay import chosen
     from wearfair.data.samples import Columns
     from wearfair.files import read_document
     from wearfair.settings import Settings
@@ -50,8 +52,14 @@ def init(
         raise UserError(
             "Column options go with --like. With --schema, name them under [columns] in that file."
         )
-    tables = draft_schema(like, attributes, columns) if like else read_document(Path(str(schema)), Schema)
-    training = Settings.of(config).but(privacy={"epsilon": epsilon})
+    training = Settings.of(config).but(label_delay=label_delay, privacy={"epsilon": epsilon})
+    delay = chosen(training.label_delay)
+    tables = (
+        draft_schema(like, attributes, columns, delay) if like else read_document(Path(str(schema)), Schema)
+    )
+    # A study's delay stands in its schema alone.
+    tables = tables.model_copy(update={"label_delay": chosen(training.label_delay, tables.label_delay)})
+    training = training.model_copy(update={"label_delay": None})
     strategy_named(training.strategy)
     Study.create(
         study,

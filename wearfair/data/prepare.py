@@ -9,11 +9,12 @@ from pathlib import Path
 import polars as pl
 
 from wearfair.data.attributes import one_row_each
+from wearfair.data.delay import of_seconds
 from wearfair.data.recordings.daily import read_daily
 from wearfair.data.recordings.e4 import is_session, read_e4
-from wearfair.data.recordings.glucose import is_glucose, read_glucose
+from wearfair.data.recordings.glucose import HORIZON, is_glucose, read_glucose
 from wearfair.data.recordings.job import Preparation, among, header_of, is_table, stem, walk
-from wearfair.data.recordings.recipe import Kind, Recipe
+from wearfair.data.recordings.recipe import DAY, SECOND, Kind, Recipe, microseconds
 from wearfair.data.recordings.sensors import read_sensors
 from wearfair.data.recordings.speech import FILE_COLUMNS, is_audio, read_speech
 from wearfair.data.tables import Table
@@ -29,6 +30,7 @@ class Prepared:
     attributes: pl.DataFrame | None  # if the recordings describe their people
     recipe: Recipe  # with its kind settled
     notes: tuple[str, ...]  # whatever was left out or assumed
+    label_delay: str | None = None  # after which a row's label is known, where the recordings tell
 
 
 def prepare(
@@ -60,7 +62,25 @@ def prepare(
     frame = _READERS[recipe.kind or "sensors"](job)
     if participant is None:
         _refuse_unknown_columns(job)
-    return Prepared(_arranged(frame, job), _attributes(job), recipe, tuple(dict.fromkeys(job.notes)))
+    samples = _arranged(frame, job)
+    return Prepared(
+        samples, _attributes(job), recipe, tuple(dict.fromkeys(job.notes)), _label_delay(samples, job)
+    )
+
+
+def _label_delay(samples: pl.DataFrame, job: Preparation) -> str | None:
+    """None for labelled intervals of a recording, as in a laboratory, where the last label gives the next."""
+    if "time" not in samples or not samples["label"].count():
+        return None
+    if job.recipe.kind == "glucose":
+        wait = microseconds(job.recipe.horizon or HORIZON)
+    elif job.recipe.kind == "daily":
+        wait = max(DAY, job.label_wait)
+    elif job.label_wait:
+        wait = job.label_wait
+    else:
+        return None
+    return f"{wait / SECOND:.15g}" if samples["time"].dtype.is_numeric() else of_seconds(wait / SECOND)
 
 
 def _read_samples(job: Preparation) -> pl.DataFrame:

@@ -44,6 +44,24 @@ class Samples:
     time: pl.Series | None = None  # as written
     label: pl.Series | None = None
     notes: tuple[str, ...] = ()
+    moments: NDArray[np.float64] | None = None  # [rows], the times as numbers
+    clocked: bool = False  # whether those are seconds, because the times are dates or readings of a clock
+
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        """[participants + 1]: where each one's rows begin in `order`."""
+        return np.searchsorted(self.owner[self.order], np.arange(len(self.participants) + 1))
+
+    @property
+    def places(self) -> NDArray[np.int64]:
+        """[rows]: how many of its owner's rows come before each."""
+        return np.asarray(self.from_order(np.arange(len(self.order))) - self.starts[self.owner])
+
+    def from_order(self, values: NDArray[Any]) -> NDArray[Any]:
+        """`values` of the rows in `order`, put back in the order of the input."""
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
 
     def select(self, participants: Iterable[str]) -> "Samples":
         """Only these participants' rows. Names that have no rows are ignored."""
@@ -60,6 +78,7 @@ class Samples:
             row=self.row[keep],
             time=None if self.time is None else self.time.filter(keep),
             label=None if self.label is None else self.label.filter(keep),
+            moments=None if self.moments is None else self.moments[keep],
         )
 
 
@@ -102,17 +121,25 @@ def to_samples(
 
 
 def read_with_history(
-    source: Source, history: Source, *, columns: Columns = _USUAL, features: Sequence[str]
+    source: Source,
+    history: Source,
+    *,
+    columns: Columns = _USUAL,
+    features: Sequence[str],
+    classes: Sequence[str] | None = None,
 ) -> Samples:
     """Rows to predict from, after the earlier rows in `history`, whose `row` is -1.
 
     A row of history with the participant and time of an input row is that row, and is left out.
+    Labels are only copied, unless `classes` are given.
     """
     now, past = read_cells(source, columns, (), features), read_cells(history, columns, (), features)
     who = columns.participant
     known = past.frame[who].unique().to_list()
     before = past.frame.with_columns(pl.col(who).replace(match_ids(known, now.frame[who].unique().to_list())))
     moments, earlier = moments_of(now, columns), moments_of(past, columns)
+    y, past_y = (_labels(table, columns.label, classes) for table in (now, past))
+    timed = moments is not None and earlier is not None
     if moments is None or earlier is None:
         moments = pl.concat(
             [_ranks(earlier, before.height), _ranks(moments, now.frame.height) + before.height]
@@ -126,10 +153,17 @@ def read_with_history(
         fresh = ~pl.DataFrame({"who": before[who], "when": earlier}).to_struct().is_in(
             pl.DataFrame({"who": now.frame[who], "when": moments}).to_struct().implode()
         )
+        past_y = past_y[fresh.to_numpy()]
         before, moments = before.filter(fresh), pl.concat([earlier.filter(fresh), moments])
     frame = pl.concat([before, now.frame], how="diagonal", rechunk=False).select(now.frame.columns)
     samples = _assemble(frame, moments, columns, features, (*now.notes, *past.notes))
-    return replace(samples, row=np.maximum(samples.row - before.height, -1))
+    return replace(
+        samples,
+        classes=tuple(classes or ()),
+        y=np.concatenate([past_y, y]),
+        row=np.maximum(samples.row - before.height, -1),
+        moments=samples.moments if timed else None,
+    )
 
 
 def _ranks(moments: pl.Series | None, height: int) -> pl.Series:
@@ -202,7 +236,18 @@ def _assemble(
         time=frame[columns.time].rename("time") if columns.time in frame else None,
         label=frame[columns.label].rename("label") if columns.label in frame else None,
         notes=tuple(notes),
+        moments=None if moments is None else as_numbers(moments),
+        clocked=moments is not None and columns.time in frame and is_clocked(frame[columns.time], moments),
     )
+
+
+def as_numbers(moments: pl.Series) -> NDArray[np.float64]:
+    numbers = moments.dt.epoch("us") / 1e6 if moments.dtype.is_temporal() else moments
+    return numbers.cast(pl.Float64).to_numpy()
+
+
+def is_clocked(written: pl.Series, moments: pl.Series) -> bool:
+    return moments.dtype.is_temporal() or ":" in str(written.first())
 
 
 def _codes(text: pl.Series, index: dict[str, int]) -> NDArray[np.int64]:
@@ -234,9 +279,9 @@ def _classes(table: Table, column: str) -> list[str]:
     return sorted(values, key=lambda name: (name.casefold(), name))
 
 
-def _with_classes(samples: Samples, table: Table, column: str, classes: Sequence[str]) -> Samples:
-    if column not in table.frame:
-        return replace(samples, classes=tuple(classes))
+def _labels(table: Table, column: str, classes: Sequence[str] | None) -> NDArray[np.int64]:
+    if classes is None or column not in table.frame:
+        return np.full(table.frame.height, -1)
     labels = table.frame[column]
     index = {value_key(name): position for position, name in enumerate(classes)}
     y = _codes(labels, {value: index.get(value_key(value), -1) for value in labels.drop_nulls().unique()})
@@ -245,7 +290,12 @@ def _with_classes(samples: Samples, table: Table, column: str, classes: Sequence
         refuse_first(
             unknown, labels, f"is not one of the classes {listed(classes)}. Correct it or leave it empty"
         )
-    blank = labels.null_count()
+    return y
+
+
+def _with_classes(samples: Samples, table: Table, column: str, classes: Sequence[str]) -> Samples:
+    y = _labels(table, column, classes)
+    blank = table.frame[column].null_count() if column in table.frame else 0
     notes = (
         [f"{blank:,} of {len(y):,} rows have no label, and are neither trained on nor scored."]
         if blank

@@ -34,7 +34,8 @@ def audit(
 
     Args:
         predictions: `participant`, `label` and `prediction`, and any of `baseline_prediction`, `p_<class>`,
-            `pretrained_prediction`, `cluster`, `fold` and `history_rows`. Unlabelled rows are not scored.
+            `pretrained_prediction`, `cluster`, `fold`, `history_rows`, `known_labels` and the controls'
+            predictions. Unlabelled rows are not scored.
         attributes: `participant` and a column for each attribute. Without it, subgroups are the clusters.
         context: Columns of `predictions` for conditions that change within a person, such as motion.
         positive: The class that precision, recall and parity are about. Of two classes, the default is the

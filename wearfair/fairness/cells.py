@@ -8,15 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wearfair.fairness.attributes import Attribute
+from wearfair.fairness.attributes import UNKNOWN, Attribute
 from wearfair.fairness.counts import Parts, Sums
 from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.scores import Floats, Ints
 
+LABEL_STEPS = (0, 2, 5, 10, 20, 50, 100, 200)
+"""The most known labels in each stretch of the learning curve but the last."""
+
 
 @dataclass(frozen=True)
 class Cut:
-    """An attribute of participants or, for the kinds "cluster" and "history", of their rows."""
+    """An attribute of participants or, for the other kinds, of their rows."""
 
     attribute: Attribute
     kind: Kind = "attribute"
@@ -29,13 +32,29 @@ class Cut:
     def by_history(cls, first_rows: int) -> "Cut":
         return cls(Attribute("history", edges=(first_rows - 1,)), "history")
 
+    @classmethod
+    def by_known_labels(cls) -> "Cut":
+        return cls(Attribute("labels known", edges=LABEL_STEPS), "labels")
+
     @property
     def grouping(self) -> Grouping:
         grouping = replace(self.attribute.grouping, kind=self.kind, by_row=self.kind != "attribute")
+        if self.kind == "labels":
+            steps = self.attribute.merges or [(step,) for step in range(len(self.attribute.declared))]
+            return replace(grouping, levels=tuple(_label_range(step[0], step[-1]) for step in steps))
         if self.kind != "history":
             return grouping
         names = f"each participant's first {self.attribute.edges[0] + 1:.0f} rows", "later rows", "no rows"
         return replace(grouping, levels=names[: len(grouping.levels)])
+
+
+def _label_range(first: int, last: int) -> str:
+    if first > len(LABEL_STEPS):
+        return UNKNOWN
+    low = LABEL_STEPS[first - 1] + 1 if first else 0
+    if last >= len(LABEL_STEPS):
+        return f"{low} or more"
+    return f"{low} to {LABEL_STEPS[last]}" if last else "0"
 
 
 @dataclass(frozen=True)

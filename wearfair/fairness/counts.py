@@ -127,6 +127,10 @@ class Counts:
             "shortfall": moments(shortfall),
             "shortfall_change": moments(shortfall[:, :1] - shortfall[:, 1:]),
         }
+        if "baseline" in self.layout.models:
+            own = self.own_f1()
+            gain = own[:, 0] - own[:, self.layout.models.index("baseline")]
+            by_participant["direction"] = np.stack([gain > 1e-9, gain < -1e-9], 1).astype(np.float64)
         return self._parts(by_membership, by_participant)
 
     def _stakes(self, pooled: Mapping[str, Floats]) -> Floats:

@@ -18,7 +18,8 @@ _DIFFERENCES = ("change", "overconfidence", "calibration_error")
 
 
 def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, float]) -> dict[str, Figures]:
-    """Those of `counts.figures` by subgroup, `bhe` by scope, and `tenth` and `tenth_change` by model."""
+    """Those of `counts.figures` by subgroup, `bhe` by scope, `tenth` and `tenth_change` by model,
+    and `direction`, the shares of participants who gain and who lose."""
     people = pooled["participants"]
     scopes = layout.scopes(people)
     added = _variance_of_noise(pooled, scopes, noise[0])
@@ -42,6 +43,13 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
     variance = jackknife_variance(_cautious(second["bhe"], second_noise), people[0]) + added.get("bhe", 0)
     freedom = _pooled_freedom(found["change"], scopes)[..., None]
     found["bhe"] = Figures(value, variance, np.broadcast_to(freedom, value.shape), rate=False)
+    if "direction" in second:
+        share = np.clip(ratio(second["direction"], people[0]), 0, 1)
+        # A share of 0 or 1 would have no variance, so it is drawn in as in Agresti and Coull's interval.
+        drawn_in = (share * people[0] + 2) / (people[0] + 4)
+        variance = ratio(drawn_in * (1 - drawn_in), people[0]) + ratio(second_noise, people[0]) ** 2
+        freedom = np.full(2, people[0] - 1 if round(people[0]) >= MIN_PARTICIPANTS else np.nan)
+        found["direction"] = Figures(share, variance, freedom, rate=False)
     return found | _worst_tenth(pooled, second, second_noise)
 
 

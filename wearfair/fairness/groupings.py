@@ -10,6 +10,7 @@ import polars as pl
 from wearfair.data.values import NumberReader, listed, name_key, natural_key
 from wearfair.errors import UserError
 from wearfair.fairness.attributes import Attribute, spell
+from wearfair.fairness.cells import Cut
 from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.predictions import Predictions
 from wearfair.fairness.scores import Ints
@@ -58,6 +59,9 @@ def divide(
             "history", (f"each participant's first {FIRST_ROWS} rows",), "history", by_row=True
         )
         divisions.append(Division(grouping, np.where(early, 0, -1)))
+    if predictions.holds("known_labels"):
+        cut, known = Cut.by_known_labels(), predictions.table.filled("known_labels").to_numpy()
+        divisions.append(_occurring(cut.grouping, cut.attribute.codes(known)))
     return divisions
 
 

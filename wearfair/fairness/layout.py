@@ -6,11 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from wearfair.fairness.controls import Control
 from wearfair.fairness.scores import Floats
 from wearfair.roles import MIN_PARTICIPANTS
 
-Kind = Literal["everyone", "attribute", "context", "cluster", "crossed", "history"]
-Compared = Literal["model", "baseline", "pretrained"]
+Kind = Literal["everyone", "attribute", "context", "cluster", "crossed", "history", "labels"]
+Compared = Literal["model", "baseline", "pretrained"] | Control
 
 
 @dataclass(frozen=True)

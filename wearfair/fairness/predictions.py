@@ -12,6 +12,7 @@ from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.fairness import conformal
+from wearfair.fairness.controls import CONTROLS
 from wearfair.fairness.layout import Compared
 from wearfair.fairness.scores import Floats, Ints
 
@@ -19,8 +20,10 @@ MODELS: dict[Compared, str] = {
     "model": "prediction",
     "baseline": "baseline_prediction",
     "pretrained": "pretrained_prediction",
+    **{control: f"{control}_prediction" for control in CONTROLS},
 }
 _PROBABILITY = re.compile(r"p[_ ](.+)", re.IGNORECASE)
+_COUNTS = ("history_rows", "known_labels")
 _ROUNDING = 0.02
 
 
@@ -44,7 +47,7 @@ class Predictions:
 
 def read_predictions(source: Source, context: Sequence[str], notes: list[str]) -> Predictions:
     required = ["participant", "label", "prediction"]
-    optional = ["baseline_prediction", "pretrained_prediction", "fold", "cluster", "history_rows"]
+    optional = [*list(MODELS.values())[1:], "fold", "cluster", *_COUNTS]
     if taken := {name_key(name) for name in context} & {name_key(name) for name in required}:
         raise UserError(f"{listed(taken)} can't be a context. Name a condition, such as motion or device.")
     table = _read(source, [*required, *context], optional, context)
@@ -115,7 +118,7 @@ def _read(source: Source, required: list[str], optional: list[str], context: Seq
         source,
         required=list(dict.fromkeys(required)),
         optional=optional,
-        numbers=lambda name: is_probability(name) or name == "history_rows",
+        numbers=lambda name: is_probability(name) or name in _COUNTS,
         others=is_probability,
     )
     return table.unified("participant", ids=True) if "participant" in table.frame else table

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from wearfair.fairness.controls import Control
 from wearfair.fairness.layout import Kind
 
 Verdict = Literal["better", "harmed", "no clear change", "no clear cost", "too small to tell"]
@@ -116,6 +117,25 @@ class WorstTenth(BaseModel):
     change: Estimate = Estimate()
 
 
+class ControlScore(BaseModel):
+    f1: Estimate
+    change: Estimate
+    """The model's F1 less the control's, paired by participant."""
+    beaten: bool
+    """Whether that is shown to be above zero."""
+
+
+class LearningStage(BaseModel):
+    """The rows at whose time a number of their wearer's labels were known."""
+
+    labels: str
+    participants: int
+    rows: int
+    f1: Estimate
+    baseline_f1: Estimate
+    change: Estimate
+
+
 class Audit(Summary):
     participants: int
     rows: int
@@ -132,6 +152,11 @@ class Audit(Summary):
     """Participants' earliest rows, before the model knows their personal baseline."""
     attributes: dict[str, Summary]
     worst_tenth: WorstTenth
+    better_off: Estimate = Estimate()
+    worse_off: Estimate = Estimate()
+    """The shares of participants whose own F1 is above, and below, what the baseline gives them."""
+    controls: dict[Control, ControlScore] = {}
+    by_known_labels: list[LearningStage] = []
     tests: int
     """The number of verdicts, which share a 5% chance of a false "harmed"."""
     only_prediction: str | None

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from wearfair.fairness import counts
+from wearfair.fairness.controls import CONTROLS
 from wearfair.fairness.counts import Sums
 from wearfair.fairness.estimates import estimate
 from wearfair.fairness.intervals import Figures, least, split, widest
@@ -15,8 +16,10 @@ from wearfair.fairness.result import (
     Audit,
     CalibrationBin,
     ClassScores,
+    ControlScore,
     Disparities,
     Estimate,
+    LearningStage,
     Subgroup,
     Summary,
     WorstTenth,
@@ -62,7 +65,11 @@ class _Findings:
         excused = np.array([grouping.follows_predictions for grouping, span in spans for _ in span])
         if "baseline" in layout.models:
             excused &= ~costly(second["stake"], self.people, noise[1])
+        curve = np.array([grouping.kind == "labels" for grouping, span in spans for _ in span])
         changes = self.figures["change"]
+        changes = replace(
+            changes, value=np.where(curve[:, None], np.nan, changes.value)
+        )  # it has no verdicts
         self.judged = [judge(changes[:, other], crossed, excused) for other in range(len(layout.models) - 1)]
         baseline = self._compared("baseline")
         self.verdicts = None if baseline is None else self.judged[baseline]
@@ -81,7 +88,7 @@ class _Findings:
         )
         predicted = np.flatnonzero(self.sizes["predicted"][0, 0])
         constant = len(predicted) == 1 and np.count_nonzero(self.sizes["positives"][0]) > 1
-        listed = [subgroup for subgroup in self.subgroups[1:] if subgroup.kind != "history"]
+        listed = [subgroup for subgroup in self.subgroups[1:] if subgroup.kind not in ("history", "labels")]
         return Audit(
             **dict(overall),
             participants=everyone.participants,
@@ -102,10 +109,28 @@ class _Findings:
                 baseline_f1=self._get("tenth", self._model("baseline")),
                 change=self._get("tenth_change", self._compared("baseline")),
             ),
+            better_off=self._share(0),
+            worse_off=self._share(1),
+            controls={name: self._control(name) for name in CONTROLS if name in self.layout.models},
+            by_known_labels=[
+                LearningStage(labels=stage.level, **dict(stage))
+                for stage in self.subgroups
+                if stage.kind == "labels" and not stage.too_small
+            ],
             tests=self.verdicts.tests if self.verdicts else 0,
             only_prediction=self.layout.classes[predicted[0]] if constant else None,
             noisy=self.noisy,
             notes=[_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else [],
+        )
+
+    def _share(self, direction: int) -> Estimate:
+        figures = self._get("direction", direction)
+        return Estimate(**{name: figure and min(max(figure, 0), 1) for name, figure in figures})
+
+    def _control(self, name: Compared) -> ControlScore:
+        change = self._get("change", 0, self._compared(name))
+        return ControlScore(
+            f1=self._get("f1", 0, self._model(name)), change=change, beaten=(change.low or 0) > 0
         )
 
     def _positive(self, chosen: str | None) -> int | None:

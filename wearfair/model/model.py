@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
+from wearfair.data.delay import Delay, KnownLabels
 from wearfair.data.samples import Columns, Samples, read_samples, read_with_history
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
@@ -37,6 +38,8 @@ class Manifest(BaseModel, frozen=True):
     """What the training table called the columns that are not features."""
     synthetic: bool = False
     """Whether the model was trained on generated rows."""
+    label_delay: Delay | None = None
+    """How long after its row a label is known, where predictions may use the wearer's labels."""
 
 
 class Classified(NamedTuple):
@@ -135,7 +138,7 @@ class Model:
         )
         if notes is not None:
             notes += read.notes
-        table = tabulate(read, self.manifest.classes, self.classify(read)).filter(read.row >= 0)
+        table = tabulate(read, self.manifest, self.classify(read)).filter(read.row >= 0)
         if isinstance(samples, str | Path | pl.DataFrame):
             return table
         given: Any = samples
@@ -186,21 +189,20 @@ load = Model.load
 
 
 def timelines(samples: Samples) -> Timelines:
-    starts = np.searchsorted(samples.owner[samples.order], np.arange(len(samples.participants) + 1))
-    return Timelines(samples.x, samples.order, starts)
+    return Timelines(samples.x, samples.order, samples.starts)
 
 
-def tabulate(samples: Samples, classes: tuple[str, ...], predictions: Classified) -> pl.DataFrame:
+def tabulate(samples: Samples, manifest: Manifest, predictions: Classified) -> pl.DataFrame:
     """The table that `predict` writes."""
-    earlier = np.empty(len(samples.x), np.int64)
-    earlier[samples.order] = np.arange(len(earlier)) - timelines(samples).starts[samples.owner[samples.order]]
+    classes, delay = manifest.classes, manifest.label_delay
     return pl.DataFrame(
         [
             pl.Series("participant", samples.participants, pl.String).gather(samples.owner),
             *(copied for copied in (samples.time, samples.label) if copied is not None),
             pl.Series("prediction", classes).gather(predictions.probabilities.argmax(1)),
             pl.Series("cluster", predictions.cluster),
-            pl.Series("history_rows", earlier),
+            pl.Series("history_rows", samples.places),
+            *([pl.Series("known_labels", KnownLabels(samples, delay).count)] if delay else []),
             *(
                 pl.Series(f"p_{name}", column).cast(pl.Float64).round(6)
                 for name, column in zip(classes, predictions.probabilities.T, strict=True)

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from wearfair.events import BASELINE, Clusters, Decision, Round
-from wearfair.fairness.result import CalibrationBin, Subgroup
+from wearfair.fairness.result import CalibrationBin, LearningStage, Subgroup
 
 PALETTE = ("#1f5fa8", "#d9731a", "#2a8c6a", "#a8479a", "#b8960c", "#3fa7c9", "#8a5a3c", "#c23b4b")
 """Told apart with the commoner kinds of colour blindness."""
@@ -163,3 +163,18 @@ def cluster_map(clusters: Clusters) -> Chart:
 def _few_ticks(axes: Axes) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+
+
+def learning_curve(stages: Sequence[LearningStage]) -> Chart:
+    with drawing("F1 by the number of labels known", 5.2, 2.2, x="At least this many labels", y="F1") as (
+        chart,
+        axes,
+    ):
+        for name, shade, scores in [
+            ("Baseline", GREY, [stage.baseline_f1.value for stage in stages]),
+            ("Model", colour(0), [stage.f1.value for stage in stages]),
+        ]:
+            axes.plot(100 * np.array(scores, float), "o-", color=shade, markersize=3)
+            chart.legend[name] = shade
+        axes.set_xticks(range(len(stages)), [stage.labels.split()[0] for stage in stages])
+    return chart

@@ -77,6 +77,8 @@ def report_page(audit: Audit, run: RunCard | None) -> str:
         target=COVERAGE,
         lowest_recall=_lowest_recall(audit),
         reliability=_reliability(audit),
+        control_names=wording.CONTROL_NAMES,
+        learning_curve=charts.learning_curve(audit.by_known_labels) if audit.by_known_labels else None,
         training=trained,
         curves=_curves(trained) if trained else [],
         cluster_map=charts.cluster_map(trained.clusters) if trained and trained.clusters else None,

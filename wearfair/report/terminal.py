@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wearfair.fairness.result import Audit, Estimate, Subgroup
-from wearfair.report.wording import conclude, counted, gravest, points, with_span
+from wearfair.report.wording import CONTROL_NAMES, conclude, counted, gravest, points, with_span
 
 MOST_SUBGROUPS = 40
 
@@ -29,6 +29,9 @@ def print_audit(audit: Audit, console: Console) -> None:
     if audit.bhe.benefit.value is not None:
         console.line()
         console.print(_bhe_table(audit))
+    if audit.controls:
+        console.line()
+        console.print(_controls_table(audit))
     conclusion = conclude(audit)
     console.line()
     console.print(text(conclusion.headline, f"bold {_STYLES.get(conclusion.tone, '')}"))
@@ -70,6 +73,13 @@ def _bhe_table(audit: Audit) -> Table:
     for name, bhe in [("baseline", audit.bhe), ("pretrained", audit.bhe_pretrained)]:
         if bhe.benefit.value is not None:
             table.add_row(name, *(with_span(figure, signed=True) for _, figure in bhe))
+    return table
+
+
+def _controls_table(audit: Audit) -> Table:
+    table = plain_table("Control", "F1", "The model's lead")
+    for name, control in audit.controls.items():
+        table.add_row(CONTROL_NAMES[name], points(control.f1.value), with_span(control.change, signed=True))
     return table
 
 

@@ -5,10 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from wearfair.fairness.alarms import Alarm
+from wearfair.fairness.controls import Control
 from wearfair.fairness.result import Audit, Estimate, Subgroup
 from wearfair.study.monitoring_rounds import MonitoringRound
 
 UNDEFINED = "n/a"
+POSITION_MARGIN = 0.05
+"""How far above chance the position of a row must score to be worth a warning."""
+
+CONTROL_NAMES: dict[Control, str] = {
+    "last_label": "the wearer's last known label",
+    "commonest_label": "the wearer's own commonest label",
+    "personal_offset": "the baseline with a personal offset",
+    "position": "the row's position alone",
+}
 
 Tone = Literal["good", "neutral", "bad"]
 
@@ -44,13 +54,34 @@ def counted(number: int, noun: str) -> str:
 
 
 def conclude(audit: Audit) -> Conclusion:
-    parts = (_uselessness, _overall, _harm, _clusters, _crossed_harm, _evenness, _worst_tenth, _thin_evidence)
-    return Conclusion(*_headline(audit), [finding for part in parts for finding in part(audit)])
+    parts = (
+        _uselessness,
+        _overall,
+        _position,
+        _controls,
+        _harm,
+        _clusters,
+        _crossed_harm,
+        _evenness,
+        _worst_tenth,
+        _direction,
+        _thin_evidence,
+    )
+    tone, headline = _headline(audit)
+    if unbeaten := _unbeaten(audit):
+        tone = (
+            "bad"
+            if tone == "bad" or any((audit.controls[name].change.high or 0) < 0 for name in unbeaten)
+            else "neutral"
+        )
+        names = _some([CONTROL_NAMES[name] for name in unbeaten], joint="or")
+        headline += f" The model is not shown to beat {names}."
+    return Conclusion(tone, headline, [finding for part in parts for finding in part(audit)])
 
 
 def gravest(audit: Audit) -> list[str]:
     """The two findings that most need saying beside a table of F1."""
-    return [*_uselessness(audit), *_harm(audit), *_clusters(audit), *_evenness(audit)][:2]
+    return [*_position(audit), *_uselessness(audit), *_harm(audit), *_clusters(audit), *_evenness(audit)][:2]
 
 
 def _headline(audit: Audit) -> tuple[Tone, str]:
@@ -111,6 +142,45 @@ def _overall(audit: Audit) -> Iterator[str]:
         yield (
             f"{score}, against the baseline's {points(audit.baseline_f1.value)}: a change of "
             f"{points(change.value, True)} points{_aside(change, True)}."
+        )
+
+
+def _unbeaten(audit: Audit) -> list[Control]:
+    return [
+        name
+        for name, control in audit.controls.items()
+        if not control.beaten and control.change.low is not None
+    ]
+
+
+def _position(audit: Audit) -> Iterator[str]:
+    """By chance, F1 is at most one over the number of classes."""
+    classes = sum(bool(scores.positives) for scores in audit.everyone.classes.values())
+    if (control := audit.controls.get("position")) and (control.f1.low or 0) > 1 / max(
+        classes, 1
+    ) + POSITION_MARGIN:
+        yield (
+            f"A row's position alone gives its label away, with an F1 of {points(control.f1.value)}. "
+            "Labels come in much the same order for everyone, so these figures may not hold in daily life."
+        )
+
+
+def _controls(audit: Audit) -> Iterator[str]:
+    if scored := [name for name, control in audit.controls.items() if control.f1.value is not None]:
+        best = max(scored, key=lambda name: audit.controls[name].f1.value or 0)
+        control, which = audit.controls[best], "The strongest control" if len(scored) > 1 else "The control"
+        yield (
+            f"{which}, {CONTROL_NAMES[best]}, scores {points(control.f1.value)}. Against it the change is "
+            f"{with_span(control.change, True)}."
+        )
+
+
+def _direction(audit: Audit) -> Iterator[str]:
+    better, worse = audit.better_off, audit.worse_off
+    if better.low is not None and not audit.noisy:
+        yield (
+            f"By their own F1, {better.value:.0%} of participants are better off than under the baseline, "
+            f"and {worse.value:.0%} worse off."
         )
 
 
@@ -189,9 +259,9 @@ def _aside(estimate: Estimate, signed: bool = False) -> str:
     return f" ({span(estimate, signed)})" if span(estimate) else ""
 
 
-def _some(names: Sequence[str], most: int = 4) -> str:
+def _some(names: Sequence[str], most: int = 4, joint: str = "and") -> str:
     shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def explain_alarm(check: MonitoringRound, alarm: Alarm) -> str:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 from flwr.app import Context, Message
 from flwr.serverapp import Grid
 
+from wearfair.data.delay import chosen
 from wearfair.errors import UserError
 from wearfair.files import locked, write_atomically
 from wearfair.model.model import MANIFEST, Manifest, Model
@@ -95,7 +96,12 @@ class StudyRunner:
             log.warning("%s", warning)
             self.study.record("warn", reason=warning)
         settings = Settings.of(folder / "settings.toml")
-        manifest = Manifest(features=schema.features, classes=schema.classes, columns=schema.columns)
+        manifest = Manifest(
+            features=schema.features,
+            classes=schema.classes,
+            columns=schema.columns,
+            label_delay=chosen(settings.label_delay, schema.label_delay),
+        )
 
         def from_the_journal() -> Trained:
             self.progress.update(state="training")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,12 +27,16 @@ class Unscored(UserError):
 def evaluate(federation: Federation, model: Model, baseline: Model, attributes: Sequence[Attribute]) -> Audit:
     """A run's final audit, on held-out participants. Where no attribute divides them, clusters do."""
     models: dict[Compared, Model] = {"model": model, "baseline": baseline, "pretrained": model.pretrained}
-    cuts = [*map(Cut, attributes), Cut.by_cluster(model.clusters), Cut.by_history(FIRST_ROWS)]
-    if federation.ledger.budget:  # each figure asked for adds to the noise in all the others
-        cuts.pop()
-        if not model.adapted:
-            del models["pretrained"]
-    survey = Survey(federation, "held_out", models)
+    cuts = [
+        *map(Cut, attributes),
+        Cut.by_cluster(model.clusters),
+    ]
+    delay = model.manifest.label_delay
+    if not federation.ledger.budget:  # under which each figure asked for adds to the noise in all the others
+        cuts += [Cut.by_history(FIRST_ROWS), *([Cut.by_known_labels()] if delay else [])]
+    elif not model.adapted:
+        del models["pretrained"]
+    survey = Survey(federation, "held_out", models, delay)
     cells = survey.divide(cuts)
     if any(cut.kind == "attribute" for cut in cells.cuts):
         cells = Cells(tuple(cut for cut in cells.cuts if cut.kind != "cluster"))
@@ -50,17 +55,27 @@ def compare(
 class Survey:
     """Some models, scored on the labelled rows of one role."""
 
-    def __init__(self, federation: Federation, role: Role, models: Mapping[Compared, Model]) -> None:
-        self.federation, self.role, self.models = federation, role, models
-        self.noisy = federation.ledger.budget is not None
+    def __init__(
+        self,
+        federation: Federation,
+        role: Role,
+        models: Mapping[Compared, Model],
+        controls_delay: str | None = None,
+    ) -> None:
+        self.federation, self.role = federation, role
+        noisy = federation.ledger.budget is not None
+        self._terms: dict[str, Any] = {
+            "role": role,
+            "models": models,
+            "noisy": noisy,
+            "controls_delay": controls_delay,
+        }
         self.notes: list[str] = []
 
     def divide(self, cuts: Sequence[Cut]) -> Cells:
         """Count the members of each level, and merge levels until each has enough."""
         declared, minimum = Cells(tuple(cuts)), self.federation.rules.minimum
-        members = self.federation.sum(
-            Members(role=self.role, models=self.models, cells=declared, noisy=self.noisy)
-        )
+        members = self.federation.sum(Members(**self._terms, cells=declared))
         cells = declared.merged(members.values, minimum + round(2 * members.noise))
         kept = {cut.attribute.name for cut in cells.cuts if cut.kind == "attribute"}
         names = [cut.attribute.name for cut in cuts if cut.kind == "attribute"]
@@ -72,12 +87,10 @@ class Survey:
         return cells
 
     def audit(self, cells: Cells) -> Audit:
-        tallies = Tallies(role=self.role, models=self.models, cells=cells, noisy=self.noisy)
+        tallies = Tallies(**self._terms, cells=cells)
         first = self._sum(tallies)
         pooled = counts.pool(cells.gather(first.values, tallies.example))
-        deviations = Deviations(
-            role=self.role, models=self.models, cells=cells, noisy=self.noisy, pooled=pooled
-        )
+        deviations = Deviations(**self._terms, cells=cells, pooled=pooled)
         second = self._sum(deviations)
 
         withheld = ~(first.cells & second.cells)[cells.places]

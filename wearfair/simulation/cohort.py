@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from wearfair.data.attributes import read_attributes
+from wearfair.data.delay import chosen, due_rows
 from wearfair.data.samples import Columns, Samples, read_samples
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.groupings import Edges, checked_edges, declare
 from wearfair.model.model import Manifest
-from wearfair.simulation.synthetic import PARTICIPANTS, synthetic_cohort
+from wearfair.simulation.synthetic import PARTICIPANTS, in_days, synthetic_cohort
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +33,10 @@ class Cohort:
 
     def __str__(self) -> str:
         samples = self.samples
+        delay = f", label delay {self.manifest.label_delay}" if self.manifest.label_delay else ""
         return (
             f"{self.name}: {len(samples.participants):,} participants, {len(samples.x):,} rows, "
-            f"{len(samples.features)} features, {len(samples.classes)} classes"
+            f"{len(samples.features)} features, {len(samples.classes)} classes{delay}"
         )
 
 
@@ -45,6 +47,7 @@ def load_cohort(
     participants: int | None = None,
     seed: int = 0,
     columns: Columns | None = None,
+    label_delay: str | None = None,
 ) -> Cohort:
     """`participants` of `data`, drawn by `seed`, or of the synthetic cohort if there is no data."""
     if participants is not None and participants < 1:
@@ -58,6 +61,7 @@ def load_cohort(
             )
         name, columns = "Synthetic cohort", Columns()
         data, attributes = synthetic_cohort(participants or PARTICIPANTS, seed)
+        label_delay = in_days(label_delay)
 
     who = columns.participant
     never = [] if attributes is None else read_attributes(attributes, participant_column=who).columns[1:]
@@ -79,7 +83,13 @@ def load_cohort(
         samples = samples.select(
             np.random.default_rng(seed).choice(samples.participants, participants, replace=False)
         )
+    label_delay = chosen(label_delay)
+    due_rows(samples, label_delay)  # refuses a delay that doesn't fit these times
     manifest = Manifest(
-        features=samples.features, classes=samples.classes, columns=columns, synthetic=synthetic
+        features=samples.features,
+        classes=samples.classes,
+        columns=columns,
+        synthetic=synthetic,
+        label_delay=label_delay,
     )
     return Cohort(samples, known, manifest, name, tuple(notes))

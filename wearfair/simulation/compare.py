@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -46,6 +47,7 @@ def compare(
     folds: int | None = None,
     num_clients: int | None = None,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
+    label_delay: str | float | timedelta | None = None,
     columns: Columns | None = None,
     out: str | Path | None = None,
     progress: Callable[[int], object] = lambda left: None,
@@ -58,7 +60,7 @@ def compare(
         out: The folder for the table, the plot and finished folds, from which a later call resumes.
         progress: Called with the number of trials, each one strategy on one fold, that are still to do.
     """
-    settings = Settings.of(config).but(folds=folds, strategy=FedAvg.name)
+    settings = Settings.of(config).but(folds=folds, label_delay=label_delay, strategy=FedAvg.name)
     if not 1 <= seeds <= MOST_SEEDS:
         raise UserError(f"The number of seeds must be from 1 to {MOST_SEEDS}, but is {seeds}.")
     if settings.privacy.epsilon:
@@ -67,7 +69,14 @@ def compare(
         )
     if out is not None:
         _check_folder(Path(out))
-    cohort = load_cohort(data, attributes, participants=num_clients, seed=settings.seed, columns=columns)
+    cohort = load_cohort(
+        data,
+        attributes,
+        participants=num_clients,
+        seed=settings.seed,
+        columns=columns,
+        label_delay=settings.label_delay,
+    )
     variants, chosen = _variants(strategies, cohort, settings), range(settings.seed, settings.seed + seeds)
     with tempfile.TemporaryDirectory() as scratch:
         trials = Trials(cohort, Path(out or scratch) / TRIALS)

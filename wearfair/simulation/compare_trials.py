@@ -16,6 +16,7 @@ from joblib import Parallel, cpu_count, delayed
 from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 
+from wearfair.data.delay import due_rows
 from wearfair.events import Event, Note
 from wearfair.files import read_document, write_atomically
 from wearfair.model.losses import LOSSES
@@ -122,7 +123,9 @@ class Trials:
     @cached_property
     def _data(self) -> tuple[object, ...]:
         samples = self.cohort.samples
-        return code_digest(), digest(samples), samples.participants, samples.features, samples.classes
+        delay = self.cohort.manifest.label_delay
+        timing = delay and (delay, hashlib.sha256(due_rows(samples, delay).data).hexdigest())
+        return code_digest(), timing, digest(samples), samples.participants, samples.features, samples.classes
 
     def _path(self, variant: Variant, seed: int, fold: Fold) -> Path:
         return self.folder / f"{self.key(variant, seed)}-{fold.number}.json"

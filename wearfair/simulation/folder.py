@@ -33,7 +33,8 @@ _WRITTEN = (
 class Provenance(BaseModel):
     """`run.json`: which rows the run was made from. The rows themselves are not copied."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """In version 1, the synthetic cohort had no hidden kinds of people."""
     description: str
     synthetic: bool
     data: Path | None

@@ -4,20 +4,20 @@ import tempfile
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
 import polars as pl
 from joblib import Parallel, cpu_count, delayed
 
-from wearfair.data.samples import Columns, Samples
+from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import Event, EventLog, Note, read_events
 from wearfair.fairness.audit import Audit, audit
-from wearfair.model.model import Model, tabulate
+from wearfair.model.model import Model
 from wearfair.model.threads import MOST_THREADS
 from wearfair.report import RunCard, write_report
 from wearfair.roles import MIN_PARTICIPANTS, Role
@@ -28,6 +28,7 @@ from wearfair.simulation.engine import Engine, train_fold
 from wearfair.simulation.folder import Provenance, RunFolder
 from wearfair.simulation.folds import Fold, labelled_participants, make_folds, split
 from wearfair.simulation.pooling import check_needs, pooling_note
+from wearfair.simulation.predictions import held_out_table, validation_table
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
 from wearfair.strategies import strategy_named
 from wearfair.strategies.noise_limits import noise_warning
@@ -64,6 +65,7 @@ def simulate(
     folds: int | None = None,
     seed: int | None = None,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
+    label_delay: str | float | timedelta | None = None,
     secure: bool | None = None,
     epsilon: float | None = None,
     engine: Literal["local", "ray"] = "local",
@@ -78,6 +80,7 @@ def simulate(
     Args:
         data: Samples, as a path or a polars or pandas frame. Without them, a synthetic cohort.
         config: Settings, or their TOML file or dictionary. The other arguments override it.
+        label_delay: How long after its row a label is known, such as "1d". The model then learns its wearer.
         roles: Each participant's role, for one split of your own in place of folds.
         out: The folder to write the run to. Without it, nothing is kept on disk.
     """
@@ -85,9 +88,17 @@ def simulate(
         strategy=strategy,
         folds=1 if roles else folds,
         seed=seed,
+        label_delay=label_delay,
         privacy={"secure": secure, "epsilon": epsilon},
     )
-    cohort = load_cohort(data, attributes, participants=num_clients, seed=settings.seed, columns=columns)
+    cohort = load_cohort(
+        data,
+        attributes,
+        participants=num_clients,
+        seed=settings.seed,
+        columns=columns,
+        label_delay=settings.label_delay,
+    )
     plan = Simulation(cohort, settings, Engine(engine, device), roles)
     if plan.warning:
         warnings.warn(plan.warning, stacklevel=2)
@@ -174,14 +185,10 @@ class Simulation:
 
     def _fold(self, fold: Fold, engine: Engine, log: EventLog) -> FoldResult:
         trained = train_fold(self.cohort, fold, self.settings, engine, log)
-        held_out, validation = (
-            self.cohort.samples.select(fold.members(role)) for role in ("held_out", "validation")
-        )
-        others = {"baseline_prediction": trained.baseline, "pretrained_prediction": trained.model.pretrained}
         return FoldResult(
             trained,
-            predictions_of(held_out, fold, trained.model, others),
-            predictions_of(validation, fold, trained.model, {}),
+            held_out_table(self.cohort, fold, trained),
+            validation_table(self.cohort, fold, trained.model),
         )
 
     def _notes(self, events: list[Event]) -> list[str]:
@@ -226,25 +233,3 @@ def _check_auditable(cohort: Cohort, folds: list[Fold], settings: Settings) -> N
             "No held-out participant has a labelled row to score. Use more folds, or another seed."
         )
     cohort.declared(settings.edges)
-
-
-def predictions_of(samples: Samples, fold: Fold, model: Model, others: Mapping[str, Model]) -> pl.DataFrame:
-    """The columns of `predictions.csv`, with the class that each of `others` predicts under its name."""
-    classes = pl.Series(samples.classes)
-    table = tabulate(samples, samples.classes, model.classify(samples))
-    return table.select(
-        "participant",
-        pl.Series("row", samples.row),
-        pl.lit(fold.number, pl.Int64).alias("fold"),
-        classes.extend_constant(None, 1)
-        .gather(np.where(samples.y < 0, len(classes), samples.y))
-        .alias("label"),
-        "prediction",
-        *(
-            classes.gather(other.classify(samples).probabilities.argmax(1)).alias(name)
-            for name, other in others.items()
-        ),
-        "cluster",
-        "history_rows",
-        pl.selectors.starts_with("p_"),
-    )

@@ -6,10 +6,14 @@ It shows that the machinery works. It says nothing about how well a model will d
 import numpy as np
 import polars as pl
 
+from wearfair.data.delay import NONE, SECONDS, in_seconds
 from wearfair.errors import UserError
 
 PARTICIPANTS = 85
 MOST_PARTICIPANTS = 100_000
+
+# each kind's leaning to a low mood, and its change for one deviation of strain
+_KINDS = np.array([(-0.6, 0.7), (1.3, 0.6), (0.0, 1.6)])
 
 # name: (population mean, deviation between people, between days, change for one deviation of strain)
 _FEATURES = {
@@ -25,9 +29,22 @@ _FEATURES = {
 }
 
 
-def synthetic_cohort(participants: int = PARTICIPANTS, seed: int = 0) -> tuple[pl.DataFrame, pl.DataFrame]:
+def in_days(label_delay: str | None) -> str:
+    """The cohort's times are numbers of days, and a day's mood is known on the next."""
+    if label_delay in (None, NONE):
+        return label_delay or "1"
+    seconds = in_seconds(str(label_delay))
+    return f"{seconds / SECONDS['d']:.15g}" if seconds else str(label_delay)
+
+
+def synthetic_cohort(
+    participants: int = PARTICIPANTS, seed: int = 0, *, kinds: bool = True
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Samples and attributes. Mood follows a hidden daily strain, which the features show around each
-    person's own level. The band measures less exactly than the watch, and has no heart-rate variability."""
+    person's own level. The band measures less exactly than the watch, and has no heart-rate variability.
+
+    There are three hidden `kinds` of people, which only their labels tell apart: some seldom report a low
+    mood, some often do, and in the rest it goes with strain far more closely."""
     if participants > MOST_PARTICIPANTS:
         raise UserError(f"The synthetic cohort holds at most {MOST_PARTICIPANTS:,} participants.")
     rng = np.random.default_rng(seed)
@@ -38,7 +55,15 @@ def synthetic_cohort(participants: int = PARTICIPANTS, seed: int = 0) -> tuple[p
 
     shocks = rng.normal(size=(len(owner) + 3))
     strain = np.convolve(shocks, [0.75, 0.5, 0.35, 0.25], "valid")
-    low_mood = strain + rng.normal(0, 0.3, participants)[owner] + rng.normal(0, 0.55, len(owner)) > 0.6
+    kind = np.random.default_rng([seed, 1]).integers(len(_KINDS), size=participants)
+    leaning, sensitivity = _KINDS[kind[owner]].T if kinds else (0, 1)
+    low_mood = (
+        leaning
+        + sensitivity * strain
+        + rng.normal(0, 0.3, participants)[owner]
+        + rng.normal(0, 0.55, len(owner))
+        > 0.6
+    )
     unworn_at_night = rng.random(len(owner)) < rng.uniform(0.02, 0.25, participants)[owner]
 
     features = {}

@@ -9,6 +9,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from wearfair.data.attributes import read_attributes
+from wearfair.data.delay import Delay, due_rows
 from wearfair.data.samples import Columns, read_samples
 from wearfair.fairness import attributes as subgroups
 
@@ -46,6 +47,7 @@ class Schema(BaseModel):
     classes: Annotated[Names, Field(min_length=2)]
     attributes: dict[str, DeclaredAttribute] = {}
     columns: Columns = Columns()
+    label_delay: Delay | None = None
 
     @model_validator(mode="after")
     def _attributes_are_not_features(self) -> Self:
@@ -62,11 +64,18 @@ class Schema(BaseModel):
         return tuple(subgroups.Attribute(name, a.levels, a.edges) for name, a in self.attributes.items())
 
     def digest(self) -> str:
-        """Of what a node must agree on. Attributes may change, since each evaluation task describes them."""
-        return hashlib.sha256(self.model_dump_json(exclude={"attributes"}).encode()).hexdigest()
+        """Of what a node must agree on. The rest may change, since tasks and models describe it."""
+        return hashlib.sha256(
+            self.model_dump_json(exclude={"attributes", "label_delay"}).encode()
+        ).hexdigest()
 
 
-def draft_schema(samples: Path, attributes: Path | None = None, columns: Columns | None = None) -> Schema:
+def draft_schema(
+    samples: Path,
+    attributes: Path | None = None,
+    columns: Columns | None = None,
+    label_delay: str | None = None,
+) -> Schema:
     """The schema of example tables. A numeric attribute with many values is cut at its median."""
     from wearfair.fairness.groupings import declare
 
@@ -79,4 +88,11 @@ def draft_schema(samples: Path, attributes: Path | None = None, columns: Columns
     found = [declare(column) for column in known if column.count()]
     declared = {each.name: DeclaredAttribute(levels=each.levels, edges=each.edges) for each in found}
     rows = read_samples(samples, columns=columns, exclude=[column.name for column in known])
-    return Schema(features=rows.features, classes=rows.classes, attributes=declared, columns=columns)
+    due_rows(rows, label_delay)  # refuses a delay that doesn't fit these times
+    return Schema(
+        features=rows.features,
+        classes=rows.classes,
+        attributes=declared,
+        columns=columns,
+        label_delay=label_delay,
+    )

@@ -11,9 +11,11 @@ import polars as pl
 import torch
 from torch import Tensor
 
+from wearfair.data.delay import KnownLabels
 from wearfair.fairness import vectors
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.cells import Cells, Cut
+from wearfair.fairness.controls import LABEL_CONTROLS, label_controls
 from wearfair.fairness.counts import Counts, Parts, Rows, count
 from wearfair.fairness.layout import Compared, Layout
 from wearfair.fairness.scores import Ints
@@ -33,17 +35,26 @@ class _Scoring(GroupTask):
     cells: Cells
     noisy: bool
     """Under differential privacy, where every participant weighs the same."""
+    controls_delay: str | None = None
+    """With it, the controls that read known labels are scored too."""
 
     @property
     def layout(self) -> Layout:
         classes = self.models["model"].manifest.classes
-        return Layout(classes, self.cells.groupings, tuple(self.models), most_rows=1 if self.noisy else None)
+        compared = (*self.models, *(LABEL_CONTROLS if self.controls_delay else ()))
+        return Layout(classes, self.cells.groupings, compared, most_rows=1 if self.noisy else None)
 
     def counts(self, group: Group) -> Iterator[Counts]:
         layout = self.layout
         classes, clusters = zip(*classified(group, list(self.models.values())), strict=True)
+        if self.controls_delay:
+            own = group.own
+            controls = label_controls(
+                own, self.controls_delay, self.models["baseline"].classify(own).probabilities
+            )
+            classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)
-        codes = [_codes(cut, group, clusters[0]) for cut in self.cells.cuts]
+        codes = [_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
             if len(scored):
@@ -97,7 +108,15 @@ class AuditSum(_Scoring):
     def census(self) -> Members | None:
         """Under differential privacy, the noisy counts by which levels were merged stand in for it."""
         return (
-            None if self.noisy else Members(role=self.role, models=self.models, cells=self.cells, noisy=False)
+            None
+            if self.noisy
+            else Members(
+                role=self.role,
+                models=self.models,
+                cells=self.cells,
+                noisy=False,
+                controls_delay=self.controls_delay,
+            )
         )
 
     @property
@@ -154,7 +173,7 @@ def classified(group: Group, models: Sequence[Model]) -> list[tuple[Ints, Ints]]
     """The class and the cluster that each model gives to each of the group's rows."""
 
     def compute() -> list[tuple[Ints, Ints]]:
-        own = group.samples.select(group.participants)
+        own = group.own
         results = (model.classify(own) for model in models)
         return [(result.probabilities.argmax(1)[own.order], result.cluster[own.order]) for result in results]
 
@@ -172,9 +191,11 @@ def levels(attribute: Attribute, group: Group) -> Ints:
     return attribute.codes([values.get(name) for name in group.participants])
 
 
-def _codes(cut: Cut, group: Group, cluster: Ints) -> Ints:
+def _codes(cut: Cut, group: Group, cluster: Ints, delay: str | None) -> Ints:
     if cut.kind == "cluster":
         return cut.attribute.codes(cut.attribute.levels)[cluster]
     if cut.kind == "history":
         return cut.attribute.codes(group.places.astype(float))
+    if cut.kind == "labels":
+        return cut.attribute.codes(KnownLabels(group.own, delay).count[group.own.order].astype(float))
     return levels(cut.attribute, group)

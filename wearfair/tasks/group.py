@@ -49,6 +49,11 @@ class Group:
         """A number for each participant that depends on their id alone, from which their randomness comes."""
         return keys_of(self.participants)
 
+    @cached_property
+    def own(self) -> Samples:
+        """The group's samples alone. Their `order` is that of `rows`."""
+        return self.samples.select(self.participants)
+
     @property
     def places(self) -> NDArray[np.int64]:
         """[rows]: how many of its owner's rows come before each."""

@@ -43,6 +43,7 @@ def read_daily(job: Preparation) -> pl.DataFrame:
         found = [labels.of_days(str(who), days["time"].to_numpy()) for (who,), days in groups]
         frame = frame.with_columns(pl.concat(found))
         labels.finish()
+        job.label_wait = labels.longest
     if job.recipe.window:
         days, rest = divmod(microseconds(job.recipe.window), DAY)
         if rest:

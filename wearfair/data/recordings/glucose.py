@@ -16,6 +16,7 @@ from wearfair.errors import UserError
 
 _MG_DL_PER_MMOL_L = 18.016
 _HYPER = 180.0  # mg/dL
+HORIZON = "2h"
 _LONGEST_GAP = pl.duration(minutes=20)  # monitors read every 5 or 15 minutes
 _SHANGHAI_NAME = re.compile(r"(\d{4})_\d+_\d{8}")  # patient, visit and date
 _EVENTS = {"meal": ("dietaryintake", "meal", "carb"), "insulin": ("insulindosesc", "csiibolus", "bolus")}
@@ -112,7 +113,7 @@ def _shanghai_attributes(path: Path) -> pl.DataFrame:
 def _windows(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
     """Features and a label at the first reading of each step, where glucose is not high already."""
     recipe, glucose, time = job.recipe, pl.col("glucose"), pl.col("time")
-    step, horizon = microseconds(recipe.step or "1h"), microseconds(recipe.horizon or "2h")
+    step, horizon = microseconds(recipe.step or "1h"), microseconds(recipe.horizon or HORIZON)
     threshold = recipe.thresholds[0] if recipe.thresholds else _HYPER
     if threshold < 35:
         raise UserError(f"The threshold {threshold:g} is too low for mg/dL. 10 mmol/L is 180 mg/dL.")

@@ -46,6 +46,8 @@ class Preparation:
     labels: Path | None = None
     participant: str | None = None  # the one person whom all the recordings belong to
     notes: list[str] = field(default_factory=list)
+    label_wait: int = 0
+    """Microseconds after which a row has its label, if a file of labels tells."""
     attributes: list[pl.DataFrame] = field(default_factory=list)
     columns: dict[str, None] = field(
         default_factory=dict

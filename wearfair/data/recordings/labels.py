@@ -90,6 +90,9 @@ class Labels:
             self._alike.setdefault(loose_key(owner), []).append(owner)
         self._used = np.zeros(table.frame.height, bool)
         self._bounds: dict[tuple[str, bool], pl.DataFrame] = {}
+        self.longest = 0
+        """The most microseconds from the start of a labelled row to the giving of its label."""
+        self.intervals = bool(self._end)
 
     def of_windows(self, recording: Recording, starts: Micros, ends: Micros) -> pl.Series:
         """Each window's label: that of the interval which holds it all, or of a moment just after it."""
@@ -109,6 +112,7 @@ class Labels:
             index = np.maximum(np.searchsorted(ends, first, side="right") - 1, 0)
             known &= (first >= ends[index]) & (first - ends[index] < ends[index] - starts[index])
             first, last = starts[index], ends[index]
+            self.longest = max(self.longest, 2 * int((last - first).max(initial=0)))
         return self._join(rows[known], first[known], last[known], starts, ends)
 
     def of_days(self, participant: str, days: Micros) -> pl.Series:
@@ -206,6 +210,7 @@ class Labels:
         self, rows: NDArray[np.int64], first: Micros, last: Micros, starts: Micros, ends: Micros
     ) -> pl.Series:
         source = np.full(len(starts), -1)
+        self.longest = max(self.longest, int((last - first).max(initial=0)))
         codes = self._codes
         spans = zip(
             rows, np.searchsorted(starts, first), np.searchsorted(ends, last, side="right"), strict=True

@@ -65,6 +65,7 @@ class Timeline:
             raise UserError(f"{self._job.sources[0]} holds no readings.")
         if self._labels:
             self._labels.finish()
+            self._job.label_wait = 0 if self._labels.intervals else self._labels.longest
         frame = pl.concat(self._parts, how="diagonal", rechunk=False).fill_nan(None)
         advice = "If they are different sensors, tell them apart with {sensor} in --pattern. Else keep one"
         return merge_rows(frame, advice)

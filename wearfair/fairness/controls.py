@@ -1,0 +1,42 @@
+"""Simple rules that a model must beat before its lead over the baseline means anything."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wearfair.data.delay import KnownLabels
+from wearfair.data.samples import Samples
+from wearfair.fairness.scores import Ints
+
+Control = Literal["last_label", "commonest_label", "personal_offset", "position"]
+LABEL_CONTROLS: tuple[Control, ...] = ("last_label", "commonest_label", "personal_offset")
+CONTROLS: tuple[Control, ...] = (*LABEL_CONTROLS, "position")
+
+PRIOR_LABELS = 10
+"""The personal offset is the mean residual, shrunk as if this many more labels had left none."""
+MOST_STRETCHES = 32
+
+
+def label_controls(samples: Samples, delay: str, baseline: NDArray[Any]) -> dict[Control, Ints]:
+    """Each row's class by each rule that reads the labels known at its time.
+
+    The `baseline`'s probabilities [rows, classes] stand in before the first label, and break ties.
+    """
+    known, labelled = KnownLabels(samples, delay), samples.y >= 0
+    truth = samples.y[:, None] == np.arange(baseline.shape[1])
+    offset = known.total((truth - baseline) * labelled[:, None]) / (known.count[:, None] + PRIOR_LABELS)
+    return {
+        "last_label": np.where(known.count > 0, known.latest, baseline.argmax(1)),
+        "commonest_label": (known.total(truth) + baseline / 2).argmax(1),
+        "personal_offset": (baseline + offset).argmax(1),
+    }
+
+
+def by_position(places: Ints, labels: Ints, asked: Ints) -> Ints:
+    """The classes at the places `asked`, from other participants' `labels` at their `places` alone."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    tree = DecisionTreeClassifier(max_leaf_nodes=MOST_STRETCHES, min_samples_leaf=10, random_state=0)
+    tree.fit(places[:, None], labels, sample_weight=np.bincount(labels)[labels] ** -0.5)
+    return np.asarray(tree.predict(asked[:, None]), np.int64) if len(asked) else asked
