@@ -44,6 +44,7 @@ class Decision(Step):
 
 class Clusters(Step):
     event: Literal["clusters"] = "clusters"
+    of: Literal["rows", "wearers"] = "rows"
     points: list[tuple[float, float]]
     """Each prototype's place on the UMAP plane."""
     rows: list[float]
@@ -53,6 +54,8 @@ class Clusters(Step):
     """For one, two, ... mixture components."""
     profile: list[list[float]]
     """[cluster][feature]: the mean percentile, 0 to 1, of the cluster's rows. The cohort's is about 0.5."""
+    residuals: list[dict[str, float]] = []
+    """For each cluster of wearers, how much more often each class is their label than the model expects."""
 
 
 class Note(Step):

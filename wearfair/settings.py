@@ -73,6 +73,17 @@ class FlareSettings(Section):
     """Pretrain on every other row of each participant, and adapt on the rest."""
 
 
+class WearerSettings(Section):
+    """How Flare learns each wearer, where there is a label delay."""
+
+    correction: bool = True
+    """Fit a personal correction to the wearer's own labels."""
+    acceptance: bool = True
+    """Fall back on the baseline for a wearer whom it serves better."""
+    fisher: float = Field(0.3, ge=0, le=10)
+    """The Fisher figure's weight in a wearer's descriptor, where each class's residual weighs 1."""
+
+
 class Privacy(Section):
     secure: bool = False
     """Run secure aggregation in a simulation too. A deployment always does."""
@@ -127,6 +138,7 @@ class Settings(Section):
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
     flare: FlareSettings = FlareSettings()
+    wearer: WearerSettings = WearerSettings()
     privacy: Privacy = Privacy()
     edges: dict[str, tuple[float, ...]] = {}
     """Where the report cuts numeric attributes. The default is the participants' median."""

@@ -11,7 +11,9 @@ _AS_TRAINED = "as in training"
 @app.command()
 def predict(
     model: Annotated[Path, Argument(help="A model's folder, or the run, study or kit that holds it.")],
-    samples: Annotated[Path, Argument(help="Rows with the model's features. Labels are only copied.")],
+    samples: Annotated[
+        Path, Argument(help="Rows with the model's features. Labels are copied, or count after its delay.")
+    ],
     out: Annotated[Path, Option(help="The CSV, TSV or Parquet file to write.")],
     history: Annotated[Path | None, Option(help="The same participants' earlier rows.")] = None,
     participant_column: Annotated[str | None, Option(show_default=_AS_TRAINED)] = None,
@@ -39,7 +41,7 @@ def predict(
     if loaded.uses_history and (alone := (predictions["history_rows"] == 0).sum()):
         advice = f"{history} has none for them" if history else "Give any with --history"
         notes.append(
-            f"Participants who start with no earlier rows, and so get worse predictions: {alone:,} of "
+            f"Participants who start with no earlier rows, and so get less personal predictions: {alone:,} of "
             f"{predictions['participant'].n_unique():,}. {advice}."
         )
     for note in notes:

@@ -74,7 +74,8 @@ def length(delay: str, *, clocked: bool) -> float:
         raise UserError(f"The times are dates, so the delay needs a unit, as in {delay}h or {delay}d.")
     if unit and not clocked:
         raise UserError(
-            f"The label delay is {delay}, but the times are plain numbers of no known unit. Write the times as "
+            f"The label delay is {delay}, but the times are plain numbers of no known unit. Write the "
+            "times as "
             "dates, or give the delay as a number in their unit."
         )
     return number * SECONDS.get(unit, 1)

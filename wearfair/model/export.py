@@ -14,7 +14,6 @@ from wearfair.errors import UserError
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
 
-FORMAT_VERSION = 1
 OPSET = 18
 INPUTS = {
     "features": "One row, in the order of the metadata's features, as measured. NaN where missing.",
@@ -26,6 +25,15 @@ OUTPUTS = {
     "cluster": "The cluster whose model made the prediction.",
     "next_state": "The personal baseline with this row in it. Keep it for the next call.",
 }
+LEARNING_INPUTS = {
+    "learned": "Zeros for a participant's first row. After that, the last call's next_learned.",
+    "label": "The place of the class of an earlier row whose label has become known, or -1.",
+    "memo": "The row_memo of that earlier row, or zeros.",
+}
+LEARNING_OUTPUTS = {
+    "next_learned": "With that label in it. Keep it for the next call.",
+    "row_memo": "Keep it until this row's label is known.",
+}
 
 
 class _OneRow(torch.nn.Module):
@@ -33,25 +41,33 @@ class _OneRow(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model = model
-        self.first = model.first_state()
+        self.model, self.first, self.stranger = model, model.first_state(), model.first_learned()
 
-    def forward(self, features: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        probabilities, cluster, state = self.model.step(features, state + self.first)
-        return probabilities, probabilities.argmax(0, keepdim=True), cluster, state - self.first
+    def forward(self, features: Tensor, state: Tensor, *learning: Tensor) -> tuple[Tensor, ...]:
+        learned = self.model.learn(learning[0], learning[2], learning[1]) if learning else self.stranger
+        probabilities, cluster, state, memo = self.model.step(features, state + self.first, learned)
+        outputs = probabilities, probabilities.argmax(0, keepdim=True), cluster, state - self.first
+        return (*outputs, learned, memo) if learning else outputs
+
+    def example(self) -> tuple[Tensor, ...]:
+        features = torch.zeros(len(self.model.manifest.features), dtype=torch.float64)
+        memo = self.model.step(features, self.first, self.stranger).memo
+        learning = (self.stranger.clone(), torch.tensor([-1]), memo) if self.model.label_delay else ()
+        return features, torch.zeros_like(self.first), *learning
 
 
 def export_onnx(model: Model, path: str | Path) -> None:
     """Write a file that takes one row and the participant's state, and gives what `predict` gives."""
-    predictor, manifest = _OneRow(model).eval(), model.manifest
+    predictor, manifest, delay = _OneRow(model).eval(), model.manifest, model.label_delay
+    inputs, outputs = (INPUTS | LEARNING_INPUTS, OUTPUTS | LEARNING_OUTPUTS) if delay else (INPUTS, OUTPUTS)
     translations = _translations()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             predictor,
-            (torch.zeros(len(manifest.features), dtype=torch.float64), torch.zeros_like(predictor.first)),
-            input_names=list(INPUTS),
-            output_names=list(OUTPUTS),
+            predictor.example(),
+            input_names=list(inputs),
+            output_names=list(outputs),
             opset_version=OPSET,
             custom_translation_table=translations,
             verbose=False,
@@ -68,10 +84,11 @@ def export_onnx(model: Model, path: str | Path) -> None:
     ):
         part.metadata_props.clear()
     for value in (*graph.inputs, *graph.outputs):
-        value.doc_string = (INPUTS | OUTPUTS)[str(value.name)]
+        value.doc_string = (inputs | outputs)[str(value.name)]
     exported.producer_name, exported.producer_version = "wearfair", version("wearfair")
     about = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 2 if delay else 1,
+        **({"label_delay": delay} if delay else {}),
         **manifest.model_dump(include={"features", "classes", "synthetic"}),
     }
     exported.metadata_props.update(

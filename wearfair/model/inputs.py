@@ -9,9 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from wearfair.model.personal import VIEWS, fresh_state, personal_views
+from wearfair.model.personal import fresh_state, personal_views
 
 LARGEST_MAGNITUDE = 70.0
+REACH = 10.0
+"""Standardised features are held within this many deviations."""
 _TINY = 1e-12
 _STRETCH = 512
 """The most rows of one participant that are encoded at once."""
@@ -41,11 +43,14 @@ class Inputs:
     knots: Tensor  # [features, knots], float64, never falling
     levels: Tensor  # [features, knots], the score at each knot
     gaps: Tensor  # the features that are often enough missing for that to be an input
-    personal: bool
+    personal: tuple[str, ...]
+    """The views of the personal baseline, if there is one."""
+    standard: Tensor | None = None  # [2, features]
+    """Each feature's mean and deviation. Standardised values then stand beside ranks, which hide extremes."""
 
     @property
     def width(self) -> int:
-        return len(self.knots) * (len(VIEWS) if self.personal else 1) + len(self.gaps)
+        return len(self.knots) * (max(len(self.personal), 1) + (self.standard is not None)) + len(self.gaps)
 
     def scores(self, features: Tensor) -> Tensor:
         """For `features` [..., features], in the same shape, and NaN where they are."""
@@ -59,7 +64,13 @@ class Inputs:
     def advance(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs [people, time, width], scores first, for the rows that follow `state`; and the new state."""
         scores = self.scores(features)
-        views, state = personal_views(scores, state) if self.personal else ([scores.nan_to_num()], state)
+        views, state = (
+            personal_views(self.personal, scores, state) if self.personal else ([scores.nan_to_num()], state)
+        )
+        if self.standard is not None:
+            views.append(
+                ((features - self.standard[0]) / self.standard[1]).clamp(-REACH, REACH).float().nan_to_num()
+            )
         return torch.cat([*views, scores[..., self.gaps].isnan().float()], -1), state
 
     def encode(self, timelines: Timelines) -> Iterator[tuple[NDArray[np.int64], Tensor]]:

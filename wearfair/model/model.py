@@ -1,7 +1,7 @@
 """A trained model: prediction, saving and loading."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,16 +22,24 @@ from wearfair.data.samples import Columns, Samples, read_samples, read_with_hist
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
+from wearfair.model.fisher import fisher
 from wearfair.model.inputs import Timelines
-from wearfair.model.personal import fresh_state
+from wearfair.model.learner import Learned, Learner, Memo, flattened, unflattened
+from wearfair.model.network import forward
+from wearfair.model.personal import fresh_state, history
+from wearfair.model.replay import SharedOutputs, replay
 from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.model.trunk import Trunk
+from wearfair.model.wearer import Wearer
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
+HALF_SHARE_ROWS = 2
+"""With this many earlier rows, a wearer's personal baseline has half of its say."""
 
 
 class Manifest(BaseModel, frozen=True):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """Version 1 has neither a baseline inside it nor a learner."""
     features: tuple[str, ...]
     classes: tuple[str, ...]
     columns: Columns = Columns()
@@ -49,32 +57,51 @@ class Classified(NamedTuple):
     cluster: NDArray[np.int64]
 
 
+class Step(NamedTuple):
+    probabilities: Tensor  # [classes]
+    cluster: Tensor  # [1]
+    state: Tensor  # with this row in it
+    memo: Tensor  # for `learn`
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     manifest: Manifest
     trunk: Trunk
     heads: Tensor  # [clusters, members, trunk.head.size]
+    baseline: "Model | None" = None
+    """Benign FedAvg, with whose probabilities the heads' are mixed."""
+    share: float = 1.0
+    """The heads' part in that mixture. With a personal baseline, it grows to this as history comes in."""
+    learner: Learner | None = None
+    """It needs a baseline, and the manifest's label delay."""
 
     @property
     def pretrained(self) -> "Model":
-        """The one model from which the clusters' models were adapted."""
+        """The one model for everyone, before any clusters or learning of wearers."""
         if self.trunk.pretrained is None:
-            return self
+            return replace(self, learner=None) if self.learner else self
         plain = replace(self.trunk, pretrained=None, frozen=0, router=None)
-        return Model(self.manifest, plain, self.trunk.pretrained[None])
+        return Model(self.manifest, plain, self.trunk.pretrained[None], self.baseline, self.share)
 
     @property
     def clusters(self) -> int:
-        return self.trunk.clusters
+        return (self.learner or self.trunk).clusters
 
     @property
     def adapted(self) -> bool:
         """Whether it predicts anything other than `pretrained` does."""
-        return not (self.heads == self.pretrained.heads[..., -self.heads.shape[-1] :]).all()
+        same = self.heads == self.pretrained.heads[..., -self.heads.shape[-1] :]
+        return bool(self.learner or not same.all())
+
+    @property
+    def label_delay(self) -> str | None:
+        """None if no prediction depends on any label."""
+        return self.manifest.label_delay if self.learner else None
 
     @property
     def uses_history(self) -> bool:
-        return self.trunk.inputs.personal
+        return bool(self.trunk.inputs.personal)
 
     @property
     def feature_ranges(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -82,40 +109,130 @@ class Model:
         knots = self.trunk.inputs.knots.numpy()
         return np.median(knots, 1), knots[:, -1] - knots[:, 0]
 
+    def wearer(self, saved: str | Path | None = None) -> Wearer:
+        """For one person's rows, one at a time: a stranger, or one who goes on from a `saved` state."""
+        wearer = Wearer(self)
+        if saved:
+            wearer.restore(saved)
+        return wearer
+
     def first_state(self) -> Tensor:
-        """Of a wearer of whom nothing is known."""
+        """The personal baseline of a wearer who has no rows yet."""
         return fresh_state(1, len(self.manifest.features), torch.device("cpu"))[0]
 
-    def step(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """One row's probabilities [classes] and cluster [1], and its wearer's next state."""
-        inputs, state = self.trunk.inputs.advance(features[None, None], state[None])
-        probabilities, cluster = self.forward(inputs[0])
-        return probabilities[0], cluster, state[0]
+    def first_learned(self) -> Tensor:
+        """What is known of a wearer who has given no labels."""
+        return (
+            flattened(self.learner.stranger(len(self.manifest.features))) if self.learner else torch.zeros(0)
+        )
+
+    def step(self, features: Tensor, state: Tensor, learned: Tensor) -> Step:
+        """Predict one row."""
+        inputs, after = self.trunk.inputs.advance(features[None, None], state[None])
+        shared, cluster = self.forward(inputs[0])
+        if not self.baseline:
+            return Step(shared[0], cluster, after[0], learned)
+        plain = self.baseline.step(features, state, learned).probabilities[None]
+        outputs = self._mixed(inputs[0, :, : len(features)], shared, plain, history(state)[None])
+        if not self.learner:
+            return Step(outputs.shared[0], cluster, after[0], learned)
+        known = Learned(*unflattened(learned, self.learner.stranger(len(features))))
+        forecast = self.learner.predict(known, *(part[0].double() for part in outputs))
+        return Step(
+            forecast.probabilities.float(), forecast.cluster[None], after[0], flattened(forecast.memo)
+        )
+
+    def learn(self, learned: Tensor, memo: Tensor, label: Tensor) -> Tensor:
+        """Take in the `label` [1] of the row whose step gave `memo`. A label of −1 changes nothing."""
+        assert self.learner
+        features = len(self.manifest.features)
+        known = Learned(*unflattened(learned, self.learner.stranger(features)))
+        return flattened(
+            self.learner.learn(known, Memo(*unflattened(memo, self.learner.blank_memo(features))), label)
+        )
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Probabilities [rows, classes] and clusters [rows], for `inputs` [rows, width]."""
+        """The heads' probabilities [rows, classes] and clusters [rows], for `inputs` [rows, width]."""
         output = self.trunk.output(inputs)
         cluster = self.trunk.route(output.descriptors)
         return self.trunk.probabilities(self.heads, output.hidden, cluster), cluster
 
     def classify(self, samples: Samples) -> Classified:
-        probabilities = np.empty((len(samples.x), len(self.manifest.classes)), np.float32)
-        cluster = np.empty(len(samples.x), np.int64)
-        everyone = timelines(samples)
+        """Each row as `step` would predict it, after its wearer's earlier rows and known labels."""
+        if not self.learner:
+            probabilities, cluster = self._by_row(samples, lambda _, inputs: self.forward(inputs))
+            if self.baseline:
+                plain = torch.from_numpy(self.baseline.classify(samples).probabilities)
+                probabilities = self._mixed(
+                    probabilities[:, :0], probabilities, plain, _histories(samples)
+                ).shared
+            return Classified(probabilities.numpy(), cluster.numpy())
+        outputs = self.shared_outputs(samples)
+        probabilities, cluster = (
+            torch.empty_like(outputs.shared),
+            torch.empty(len(samples.x), dtype=torch.int64),
+        )
+        with one_thread(), torch.inference_mode():
+            for rows, forecast in replay(self.learner, outputs, samples, str(self.label_delay)):
+                probabilities[rows], cluster[rows] = (
+                    forecast.probabilities[:, 0].float(),
+                    forecast.cluster[:, 0],
+                )
+        return Classified(probabilities.numpy(), cluster.numpy())
 
-        @torch.inference_mode()
+    def shared_outputs(self, samples: Samples) -> SharedOutputs:
+        assert self.baseline
+        features = len(self.manifest.features)
+        scores, own = self._by_row(samples, lambda _, inputs: (inputs[:, :features], self.forward(inputs)[0]))
+        return self._mixed(
+            scores, own, torch.from_numpy(self.baseline.classify(samples).probabilities), _histories(samples)
+        )
+
+    def fisher(self, samples: Samples) -> NDArray[np.float32]:
+        """[rows]: the mean Fisher figure of the first cluster's networks, for each row's label."""
+        layers, labels = self.trunk.head.layers(self.heads[0]), torch.from_numpy(samples.y.clip(min=0))
+
+        def figures(rows: Tensor, inputs: Tensor) -> tuple[Tensor]:
+            trace = forward(layers, self.trunk.output(inputs).hidden.transpose(0, 1))
+            return (fisher(layers, trace, labels[rows].expand(len(self.heads[0]), -1)).mean(0),)
+
+        return self._by_row(samples, figures)[0].numpy()
+
+    def _mixed(self, scores: Tensor, own: Tensor, baseline: Tensor, history: Tensor) -> SharedOutputs:
+        share = (
+            self.share * (history / (history + HALF_SHARE_ROWS))[:, None].float()
+            if self.uses_history
+            else self.share
+        )
+        own, baseline = own + 1e-9, baseline + 1e-9  # so that every label has a finite loss
+        return SharedOutputs(
+            torch.nn.functional.pad(scores, (1, 0), value=1), (1 - share) * baseline + share * own, baseline
+        )
+
+    def _by_row(
+        self, samples: Samples, compute: Callable[[Tensor, Tensor], Sequence[Tensor]]
+    ) -> list[Tensor]:
+        """What `compute` makes of pieces of the rows and their inputs, in the order of `samples`."""
+        everyone, none = timelines(samples), torch.zeros(0, dtype=torch.int64)
+        results = [
+            part.new_empty(len(samples.x), *part.shape[1:])
+            for part in compute(none, torch.zeros(0, self.trunk.inputs.width))
+        ]
+
+        @torch.no_grad()
         def fill(first: int, last: int) -> None:
             for places, inputs in self.trunk.inputs.encode(
                 everyone._replace(starts=everyone.starts[first : last + 1])
             ):
-                rows = samples.order[places]
-                probabilities[rows], cluster[rows] = (result.numpy() for result in self.forward(inputs))
+                rows = torch.from_numpy(samples.order[places])
+                for result, part in zip(results, compute(rows, inputs), strict=True):
+                    result[rows] = part
 
         threads = min(torch.get_num_threads(), MOST_THREADS, 1 + len(samples.x) // 20_000)
         cuts = np.searchsorted(everyone.starts, np.linspace(0, len(samples.x), threads + 1))
         with one_thread(), ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, cuts, cuts[1:]))
-        return Classified(probabilities, cluster)
+            list((pool.map if threads > 1 else map)(fill, cuts, cuts[1:]))
+        return results
 
     def predict(
         self,
@@ -128,17 +245,21 @@ class Model:
         """A row for each row of `samples`, in their order: a pandas frame for a pandas frame, else polars.
 
         A prediction depends on its row and on that participant's earlier rows, here or in `history`.
+        With a label delay, it also depends on those of their labels that are known by then.
         What the reader set aside or merged is added to `notes`.
         """
         features, columns = self.manifest.features, columns or self.manifest.columns
+        classes = self.manifest.classes if self.label_delay else None
         read = (
-            read_samples(samples, columns=columns, features=features)
+            read_samples(samples, columns=columns, features=features, classes=classes)
             if history is None
-            else read_with_history(samples, history, columns=columns, features=features)
+            else read_with_history(samples, history, columns=columns, features=features, classes=classes)
         )
         if notes is not None:
             notes += read.notes
-        table = tabulate(read, self.manifest, self.classify(read)).filter(read.row >= 0)
+        table = tabulate(read, self.manifest.classes, self.classify(read), self.label_delay).filter(
+            read.row >= 0
+        )
         if isinstance(samples, str | Path | pl.DataFrame):
             return table
         given: Any = samples
@@ -148,7 +269,10 @@ class Model:
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {**self.trunk.arrays, "heads": self.heads.contiguous().numpy()}
+        arrays = {**self.trunk.arrays, "heads": self.heads.contiguous().numpy()}
+        for prefix, part in [("baseline.", self.baseline), ("learner.", self.learner)]:
+            arrays |= {prefix + name: array for name, array in part.arrays.items()} if part else {}
+        return arrays | ({"share": np.array([self.share])} if self.baseline else {})
 
     @cached_property
     def digest(self) -> str:
@@ -156,7 +280,18 @@ class Model:
 
     @classmethod
     def from_arrays(cls, manifest: Manifest, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        return cls(manifest, Trunk.from_arrays(arrays), torch.from_numpy(arrays["heads"]))
+        baseline, learner = (
+            {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+            for prefix in ("baseline.", "learner.")
+        )
+        return cls(
+            manifest,
+            Trunk.from_arrays(arrays),
+            torch.from_numpy(arrays["heads"]),
+            cls.from_arrays(manifest, baseline) if baseline else None,
+            float(arrays["share"][0]) if baseline else 1.0,
+            Learner.from_arrays(learner) if learner else None,
+        )
 
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
@@ -180,7 +315,9 @@ class Model:
         except (SafetensorError, KeyError) as error:
             raise UserError(f"{folder / WEIGHTS} is damaged ({error}). Copy the model again.") from None
         shape = len(model.trunk.inputs.knots), model.trunk.network.widths[-1]
-        if shape != (len(manifest.features), len(manifest.classes)):
+        if shape != (len(manifest.features), len(manifest.classes)) or (
+            model.learner and not model.label_delay
+        ):
             raise UserError(f"The two files in {folder} belong to different models. Copy the model again.")
         return model
 
@@ -188,13 +325,20 @@ class Model:
 load = Model.load
 
 
+def _histories(samples: Samples) -> Tensor:
+    """[rows]: the `history` of each one's wearer, before it."""
+    running = np.r_[0, (~np.isnan(samples.x)).mean(1)[samples.order].cumsum()]
+    return torch.from_numpy(samples.from_order(running[:-1]) - running[samples.starts[samples.owner]])
+
+
 def timelines(samples: Samples) -> Timelines:
     return Timelines(samples.x, samples.order, samples.starts)
 
 
-def tabulate(samples: Samples, manifest: Manifest, predictions: Classified) -> pl.DataFrame:
+def tabulate(
+    samples: Samples, classes: Sequence[str], predictions: Classified, delay: str | None
+) -> pl.DataFrame:
     """The table that `predict` writes."""
-    classes, delay = manifest.classes, manifest.label_delay
     return pl.DataFrame(
         [
             pl.Series("participant", samples.participants, pl.String).gather(samples.owner),

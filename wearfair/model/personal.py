@@ -1,9 +1,13 @@
 """The personal baseline: each feature set against the same participant's rows so far. It uses no labels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
-VIEWS = ("score", "deviation", "below_high", "above_low", "spread", "jitter", "departure")
+VIEWS = ("score", "deviation", "jitter", "departure")
+FIRST_VIEWS = ("score", "deviation", "below_high", "above_low", "spread", "jitter", "departure")
+"""Those of models in format version 1. The further three grow with a history, and so count its rows."""
 STATE = ("count", "sum", "squares", "recent_count", "recent_sum", "recent_change", "high", "low", "last")
 
 PRIOR_ROWS = 5
@@ -20,8 +24,13 @@ def fresh_state(people: int, features: int, device: torch.device) -> Tensor:
     return state
 
 
-def personal_views(scores: Tensor, state: Tensor) -> tuple[list[Tensor], Tensor]:
-    """`VIEWS` of `scores` [people, time, features], each of that shape, and the state after the last row.
+def history(state: Tensor) -> Tensor:
+    """How many rows a wearer's `state` has taken in, each counted by its share of the features."""
+    return state[STATE.index("count")].mean()
+
+
+def personal_views(names: Sequence[str], scores: Tensor, state: Tensor) -> tuple[list[Tensor], Tensor]:
+    """The named views of `scores` [people, time, features], each of that shape, and the next state.
 
     Scores are NaN where missing. No view depends on a later row, or on another person.
     """
@@ -36,9 +45,6 @@ def personal_views(scores: Tensor, state: Tensor) -> tuple[list[Tensor], Tensor]
     mean = total.float() / weight
     variance = (squares.float() + PRIOR_ROWS) / weight - mean * mean
 
-    high = _running_maximum(before["high"].float(), score - (1 - seen) * _FAR)
-    low = -_running_maximum(-before["low"].float(), -score - (1 - seen) * _FAR)
-
     previous = torch.cat([before["last"].float(), score[:, :-1]], 1)
     change = (score - previous).abs() * seen * (count > 1)
     recent_count, recent_sum, recent_change = (
@@ -47,17 +53,20 @@ def personal_views(scores: Tensor, state: Tensor) -> tuple[list[Tensor], Tensor]
     )
     recent_weight = recent_count + 1e-3
 
-    views = [
-        score,
-        (score - mean) / (variance + 0.05).sqrt() * seen,
-        (high - score) * seen,
-        (score - low) * seen,
-        variance.clamp(min=0).sqrt() - 1,
-        (recent_change / recent_weight).sqrt() * 2 - 1,
-        (score - recent_sum / recent_weight) * seen,
-    ]
+    views = {
+        "score": score,
+        "deviation": (score - mean) / (variance + 0.05).sqrt() * seen,
+        "jitter": (recent_change / recent_weight).sqrt() * 2 - 1,
+        "departure": (score - recent_sum / recent_weight) * seen,
+    }
+    high, low = before["high"], before["low"]
+    if names == FIRST_VIEWS:
+        high = _running_maximum(high.float(), score - (1 - seen) * _FAR)
+        low = -_running_maximum(-low.float(), -score - (1 - seen) * _FAR)
+        views |= {"below_high": (high - score) * seen, "above_low": (score - low) * seen}
+        views["spread"] = variance.clamp(min=0).sqrt() - 1
     after = [count, total, squares, recent_count, recent_sum, recent_change, high, low, score]
-    return views, torch.stack([values[:, -1].double() for values in after], 1)
+    return [views[name] for name in names], torch.stack([values[:, -1].double() for values in after], 1)
 
 
 def _running_maximum(before: Tensor, values: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
-"""Which cluster a row belongs to. No label is involved, and no other row."""
+"""Which cluster a descriptor belongs to, and a row's own, in which no label and no other row is involved."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wearfair.model.fisher import fisher
@@ -31,6 +33,14 @@ class Router:
     @property
     def clusters(self) -> int:
         return int(self.cluster.max()) + 1
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name).contiguous().cpu().numpy() for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], device: torch.device | str = "cpu") -> Self:
+        return cls(*(torch.as_tensor(arrays[field.name], device=device) for field in fields(cls)))
 
     def standardise(self, descriptors: Tensor) -> Tensor:
         return ((descriptors.double() - self.centre) / self.spread).clamp(-5, 5)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +13,10 @@ from torch import Tensor
 
 from wearfair.model.inputs import Inputs
 from wearfair.model.network import Network, forward
+from wearfair.model.personal import FIRST_VIEWS, VIEWS
 from wearfair.model.router import Router, describe
 
-_ROUTER = ("centre", "spread", "prototypes", "cluster")
+_VIEW_SETS = ((), FIRST_VIEWS, VIEWS)
 
 
 class TrunkOutput(NamedTuple):
@@ -80,12 +81,18 @@ class Trunk:
             "levels": self.inputs.levels,
             "gaps": self.inputs.gaps,
             "shape": torch.tensor(
-                [self.inputs.personal, self.encoder_depth, self.frozen, *self.network.widths]
+                [
+                    _VIEW_SETS.index(self.inputs.personal),
+                    self.encoder_depth,
+                    self.frozen,
+                    *self.network.widths,
+                ]
             ),
+            **({} if self.inputs.standard is None else {"standard": self.inputs.standard}),
             **({} if self.pretrained is None else {"pretrained": self.pretrained}),
-            **({name: getattr(self.router, name) for name in _ROUTER} if self.router else {}),
         }
-        return {name: tensor.contiguous().cpu().numpy() for name, tensor in tensors.items()}
+        arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in tensors.items()}
+        return arrays | (self.router.arrays if self.router else {})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], device: torch.device | str = "cpu") -> Self:
@@ -94,18 +101,24 @@ class Trunk:
 
         personal, encoder_depth, frozen, *widths = arrays["shape"].tolist()
         return cls(
-            Inputs(tensor("knots"), tensor("levels"), tensor("gaps"), bool(personal)),
+            Inputs(
+                tensor("knots"),
+                tensor("levels"),
+                tensor("gaps"),
+                _VIEW_SETS[personal],
+                tensor("standard") if "standard" in arrays else None,
+            ),
             Network(tuple(widths)),
             encoder_depth,
             tensor("pretrained") if "pretrained" in arrays else None,
             frozen,
-            Router(*map(tensor, _ROUTER)) if "prototypes" in arrays else None,
+            Router.from_arrays(arrays, device) if "prototypes" in arrays else None,
         )
 
     @cached_property
     def digests(self) -> dict[str, str]:
         """Names for the output and for the routing, under which a node keeps them between tasks."""
-        unrouted = {name: array for name, array in self.arrays.items() if name not in _ROUTER}
+        unrouted = replace(self, router=None).arrays
         return {
             name: hashlib.sha256(safetensors.numpy.save(arrays)).hexdigest()
             for name, arrays in [("output", unrouted), ("routing", self.arrays)]

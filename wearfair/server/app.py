@@ -1,6 +1,7 @@
 """The one ServerApp, for simulations and deployments. Only the grid under it differs."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from flwr.app import Context
@@ -21,10 +22,11 @@ class Trained(NamedTuple):
 def train(job: Job) -> Trained:
     """Train the baseline and the strategy that the settings name."""
     named = strategy_named(job.settings.strategy, simulated=job.pool is not None)
-    strategies = [FedAvg(job)] if named is FedAvg else [FedAvg(job), named(job)]
-    for strategy in strategies:
-        strategy.start(job.federation.grid)
-    return Trained(strategies[-1].model, strategies[0].model)
+    (fedavg := FedAvg(job)).start(job.federation.grid)
+    if named is FedAvg:
+        return Trained(fedavg.model, fedavg.model)
+    (strategy := named(replace(job, baseline=fedavg.model))).start(job.federation.grid)
+    return Trained(strategy.model, fedavg.model)
 
 
 def server_app(conduct: Callable[[Grid, Context], None]) -> ServerApp:

@@ -114,7 +114,9 @@ class Trials:
             strategy.name,
             strategy.tuning,
             _outside_code(strategy),
-            settings.model_dump(include={"seed", "folds", "inputs", "network", "training", "flare"}),
+            settings.model_dump(
+                include={"seed", "folds", "inputs", "network", "training", "flare", "wearer"}
+            ),
         ]
         if strategy.needs == "attributes" and attributes is not None:
             decisive += [attributes.write_csv(), settings.edges]

@@ -42,7 +42,7 @@ def position_control(samples: Samples, fold: Fold) -> Ints:
 
 def _table(samples: Samples, fold: Fold, model: Model, others: Mapping[Compared, Ints]) -> pl.DataFrame:
     classes = pl.Series(samples.classes)
-    return tabulate(samples, model.manifest, model.classify(samples)).select(
+    return tabulate(samples, samples.classes, model.classify(samples), model.manifest.label_delay).select(
         "participant",
         pl.Series("row", samples.row),
         pl.lit(fold.number, pl.Int64).alias("fold"),

@@ -63,7 +63,13 @@ class Checkpoints:
         Both are counted in one sum, so that they are compared on the same people whoever drops out.
         """
         candidates = torch.stack([self.best, heads]).numpy()
-        task = Confusion(role="validation", trunk=self.trunk, candidates=candidates, planned=self._offers())
+        task = Confusion(
+            role="validation",
+            trunk=self.trunk,
+            candidates=candidates,
+            planned=self._offers(),
+            most_rows=self.job.most_rows,
+        )
         total = self.job.federation.sum(task)
         if not (total.cells.any() or self.trunk.router):
             raise UserError(

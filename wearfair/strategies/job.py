@@ -1,13 +1,19 @@
 """What a strategy works with: the federation, the settings, and someone to tell."""
 
 import hashlib
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from wearfair.events import Event, Listener, Note
-from wearfair.model.model import Manifest
+from wearfair.model.model import Manifest, Model
 from wearfair.settings import Settings
 from wearfair.strategies.pool import Pool
 from wearfair.sums.federation import Federation
+from wearfair.tasks.counting import LogRows
+
+MOST_WEIGHT = 3.0
+"""No participant counts for more than this many times the geometric mean of everyone's labelled rows."""
 
 
 @dataclass(frozen=True)
@@ -18,11 +24,21 @@ class Job:
     listener: Listener = lambda event: None
     pool: Pool | None = None
     """Only a simulation has one, and only for a strategy that cannot work from sums."""
+    baseline: Model | None = None
+    """Benign FedAvg on the same participants, if it has been trained already."""
 
     @property
     def private(self) -> bool:
         """Whether sums are under differential privacy."""
         return self.federation.ledger.budget is not None
+
+    @cached_property
+    def most_rows(self) -> float | None:
+        """None under differential privacy, which clips each participant's answer anyway."""
+        if self.private:
+            return None
+        people, logarithms = self.federation.sum(LogRows()).values
+        return MOST_WEIGHT * math.exp(logarithms / max(people, 1))
 
     def signal(self) -> float:
         assert self.federation.ledger.budget

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from wearfair.errors import UserError
 from wearfair.model.inputs import Inputs
+from wearfair.model.personal import VIEWS
 from wearfair.strategies.job import Job
 from wearfair.tasks.scaling import Offsets
 
@@ -54,4 +55,6 @@ def fit_private_inputs(job: Job) -> Inputs:
 
     knots = torch.from_numpy(centre[:, None] + spread[:, None] * [-REACH, REACH])
     levels = torch.tensor([-REACH, REACH]).repeat(len(features), 1)
-    return Inputs(knots, levels, torch.zeros(0, dtype=torch.int64), job.settings.inputs.personal_baseline)
+    return Inputs(
+        knots, levels, torch.zeros(0, dtype=torch.int64), VIEWS * job.settings.inputs.personal_baseline
+    )

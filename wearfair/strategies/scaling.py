@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wearfair.model.inputs import LARGEST_MAGNITUDE, Inputs, from_magnitude
+from wearfair.model.inputs import LARGEST_MAGNITUDE, REACH, Inputs, from_magnitude
+from wearfair.model.personal import VIEWS
 from wearfair.strategies.job import Job
 from wearfair.tasks.scaling import BinCensus, GapCensus, Histogram, Moments
 
@@ -15,8 +16,8 @@ Floats = NDArray[np.float64]
 BINS = 64
 ZOOMS = 4
 """Each pass can narrow the bins 64-fold, so four resolve a spread of a millionth of the value."""
-REACH = 10.0
-"""Standardised features are held within this many deviations."""
+SUMMED_REACH = 2.0
+"""A deviation is summed from values held within this many times the reach of the inner bins."""
 
 
 class Quantiles(NamedTuple):
@@ -32,27 +33,37 @@ def fit_inputs(job: Job) -> Inputs:
         job.note(
             f"Not used, because too few training participants have differing values: {', '.join(unseen)}."
         )
+    (mean, deviation), standard = mean_and_deviation(job, quantiles), None
     if job.settings.inputs.scaling == "standard":
-        mean, deviation = mean_and_deviation(job, quantiles)
         knots = mean[:, None] + deviation[:, None] * [-REACH, REACH]
         levels = (deviation > 0)[:, None] * np.array([-REACH, REACH])
     else:
         knots = _padded([known.values for known in quantiles])
         levels = (_padded([known.ranks for known in quantiles]) - 0.5) * 12**0.5
+        standard = torch.from_numpy(np.stack([mean, np.where(deviation > 0, deviation, np.inf)]))
     missing = job.federation.sum(GapCensus(features=len(quantiles)))
     gaps = np.flatnonzero(missing.values >= job.federation.rules.minimum)
-    personal = job.settings.inputs.personal_baseline
-    return Inputs(torch.from_numpy(knots), torch.from_numpy(levels).float(), torch.from_numpy(gaps), personal)
+    personal = VIEWS * job.settings.inputs.personal_baseline
+    return Inputs(
+        torch.from_numpy(knots), torch.from_numpy(levels).float(), torch.from_numpy(gaps), personal, standard
+    )
 
 
 def mean_and_deviation(job: Job, quantiles: list[Quantiles]) -> tuple[Floats, Floats]:
     """Summed around each feature's median, so that a small spread on a large value isn't lost in rounding."""
     centre = np.array([np.interp(0.5, known.ranks, known.values) for known in quantiles])
-    spread = np.array([np.ptp(np.interp([0.02, 0.98], known.ranks, known.values)) for known in quantiles])
-    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1), reach=REACH)
+    spread = np.array(
+        [_inner_reach(known.values, middle) for known, middle in zip(quantiles, centre, strict=True)]
+    )
+    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1), reach=SUMMED_REACH)
     count, total, squares = job.federation.sum(task).values[:, 0].T
     mean, square = total / count.clip(min=1), squares / count.clip(min=1)
     return centre + spread * mean, spread * np.sqrt((square - mean**2).clip(min=0))
+
+
+def _inner_reach(knots: Floats, centre: float) -> float:
+    """How far the bins' means lie from `centre`, but for the outer two, which one participant can drag."""
+    return float(np.abs((knots[2:-2] if len(knots) >= 8 else knots) - centre).max())
 
 
 def _census(job: Job, edges: Floats) -> Floats:

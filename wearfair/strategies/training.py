@@ -1,6 +1,7 @@
 """Rounds of federated training: the path that every strategy shares."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from wearfair.sums.federation import Total
 from wearfair.tasks.counting import Classes
 from wearfair.tasks.training import Objective, Train
 
-__all__ = ["Objective", "Trainer", "best_model", "new_trunk", "train_network"]
+__all__ = ["Objective", "Trainer", "best_model", "class_balance", "new_trunk", "train_network"]
 
 DIVERGED = 25.0
 """A mean loss this high is far worse than guessing."""
@@ -61,7 +62,7 @@ class Trainer:
         self, job: Job, stage: str, trunk: Trunk, objective: Objective, heads: Tensor | None = None
     ) -> None:
         self.job, self.stage, self.trunk, self.objective = job, stage, trunk, objective
-        self.class_weights, self.usual_weight = self._weighting()
+        _, self.class_weights, self.usual_weight = class_balance(job, trunk, objective.half)
         generator, members = torch.Generator().manual_seed(job.seed("weights")), job.settings.network.members
         start = trunk.head.initial(members, generator)[None] if heads is None else heads
         start = torch.cat(
@@ -100,6 +101,7 @@ class Trainer:
             class_weights=self.class_weights,
             usual_weight=self.usual_weight,
             row_weighting=settings.row_weighting,
+            most_rows=self.job.most_rows,
             local_steps=settings.local_steps,
             batch=settings.batch,
             local_rate=settings.local_rate,
@@ -128,17 +130,26 @@ class Trainer:
         """The round's sum. A method that is more than a loss overrides this."""
         return self.job.federation.sum(task)
 
-    def _weighting(self) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        """The weight of each class, and the usual weight of a participant in each cluster."""
-        settings = self.job.settings.training
-        task = Classes(trunk=self.trunk, half=self.objective.half, row_weighting=settings.row_weighting)
-        total = self.job.federation.sum(task)
-        if not (total.cells.any() or total.noise):
-            raise UserError(
-                f"Fewer than {self.job.federation.rules.minimum} training participants have labelled rows."
-            )
-        weight = total.values.clip(min=total.noise)
-        share = np.maximum(weight.sum(0) / max(weight.sum(), 1e-9), 1e-4)
-        class_weights = share**-settings.class_weighting
-        usual_weight = weight.sum(1).clip(min=1) / total.participants
-        return (class_weights / (class_weights @ share)).astype(np.float32), usual_weight
+
+class Balance(NamedTuple):
+    shares: NDArray[np.float64]  # [classes]
+    weights: NDArray[np.float32]  # [classes]
+    usual_weight: NDArray[np.float64]  # [clusters], of a participant
+
+
+def class_balance(job: Job, trunk: Trunk, half: int | None = None) -> Balance:
+    settings = job.settings.training
+    task = Classes(trunk=trunk, half=half, row_weighting=settings.row_weighting, most_rows=job.most_rows)
+    total = job.federation.sum(task)
+    if not (total.cells.any() or total.noise):
+        raise UserError(
+            f"Fewer than {job.federation.rules.minimum} training participants have labelled rows."
+        )
+    weight = total.values.clip(min=total.noise)
+    shares = np.maximum(weight.sum(0) / max(weight.sum(), 1e-9), 1e-4)
+    weights = shares**-settings.class_weighting
+    return Balance(
+        shares,
+        (weights / (weights @ shares)).astype(np.float32),
+        weight.sum(1).clip(min=1) / total.participants,
+    )

@@ -56,8 +56,12 @@ SHARES = {
     "deviations": Share("evaluation", 0.4),
     "arrivals": Share("monitoring", 0.1),
     "shifts": Share("monitoring", 0.9),
+    "none": Share("updates", 0),
 }
-"""How each purpose's is divided. A line that pays for several sums is split evenly among them."""
+"""How each purpose's is divided. A line that pays for several sums is split evenly among them.
+
+Tasks on the last line are never asked under a budget.
+"""
 
 
 class Budget(BaseModel):

@@ -61,7 +61,7 @@ class Ledger:
             if planned <= 0.8 * left or planned <= left - 0.01 * self.budget.pool(purpose)
             else left / 2
         )
-        if cost < planned / 20:
+        if cost <= planned / 20:
             raise BudgetSpent(
                 f"The privacy budget (ε = {self.budget.epsilon:g}) has nothing left for {purpose} "
                 f"among {spoken(role)} participants, so no more of it will be released."

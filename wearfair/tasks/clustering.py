@@ -2,51 +2,82 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from wearfair.model.router import Router
 from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.packing import Array, sent_as
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import present
-from wearfair.tasks.counting import ClusterTask
+from wearfair.tasks.base import GroupTask, present
+from wearfair.tasks.descriptors import Descriptors
 from wearfair.tasks.group import Group
-from wearfair.tasks.trunk_task import TrunkTask
+
+SentRouter = Annotated[Router, sent_as(dict[str, Array], lambda router: router.arrays, Router.from_arrays)]
 
 
-class PrototypeCensus(TrunkTask):
-    """[prototypes]: 1 for each that is nearest to a correctly classified row of the participant's."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _OfDescriptors(GroupTask):
+    descriptors: Descriptors
+    router: SentRouter
+
+    def routed(self, group: Group, width: int) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
+        """Runs of participants and their rows, with those rows' clusters and standardised descriptors."""
+        described, router = self.descriptors.of(group), Router.from_arrays(self.router.arrays, group.device)
+        cost = width + len(router.prototypes) // 4
+        for people, rows in group.chunks(per_row=2 * cost, per_participant=2 * router.clusters * width):
+            pieces = described.descriptors[rows].split(8192)  # type: ignore[no-untyped-call]
+            cluster = torch.cat([router.route(piece) for piece in pieces])
+            yield people, rows, cluster, router.standardise(described.descriptors[rows])
+
+    def rows_by_cluster(self, group: Group) -> Iterator[Tensor]:
+        """[people, clusters]: the rows that have a descriptor."""
+        usable = self.descriptors.of(group).usable
+        for people, rows, cluster, _ in self.routed(group, len(self.router.centre)):
+            yield group.tally(people, rows, cluster, self.router.clusters, usable[rows])
+
+
+class PrototypeCensus(_OfDescriptors):
+    """[clusters]: 1 for each to which the router sends a descriptor of the participant's."""
 
     name = "prototype_rows"
     protection = Protection.HEAD_COUNT
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (self.trunk.clusters,)
+        return (self.router.clusters,)
 
     @property
     def bound(self) -> float:
-        return math.sqrt(self.trunk.clusters)
+        return math.sqrt(self.router.clusters)
 
     @property
     def share(self) -> Share:
         return SHARES["one prototype census"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        cluster, [prototypes] = self.routed(group).cluster, self.shape
-        return present(
-            group.tally(people, rows, cluster[rows], prototypes, _correct(self, group, rows))
-            for people, rows in group.chunks(per_row=16, per_participant=prototypes)
-        )
+        return present(self.rows_by_cluster(group))
+
+
+class RoutedTask(_OfDescriptors):
+    """The first axis of its answer is the router's clusters."""
+
+    @property
+    def census(self) -> PrototypeCensus:
+        return PrototypeCensus(descriptors=self.descriptors, router=self.router)
+
+    @property
+    def bound(self) -> float:
+        return 1.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PrototypeSums(TrunkTask):
-    """[prototypes, powers, descriptor + 1]: over those rows, the sums of [1, descriptor], and of its square.
-
-    Descriptors are standardised by the trunk's router.
-    """
+class PrototypeSums(RoutedTask):
+    """[prototypes, powers, descriptor + 1]: the sums of [1, standardised descriptor], and of its square."""
 
     name = "prototype_sums"
     protection = Protection.SUMMARY
@@ -56,63 +87,45 @@ class PrototypeSums(TrunkTask):
     """The sums among which the budget for prototypes is divided."""
 
     @property
-    def census(self) -> PrototypeCensus:
-        return PrototypeCensus(trunk=self.trunk, half=self.half)
-
-    @property
     def shape(self) -> tuple[int, ...]:
-        assert self.trunk.router
-        return self.trunk.clusters, self.powers, len(self.trunk.router.centre) + 1
-
-    @property
-    def bound(self) -> float:
-        return 1.0
+        return self.router.clusters, self.powers, len(self.router.centre) + 1
 
     @property
     def share(self) -> Share:
         return SHARES["prototypes"] / self.planned
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        descriptors, routing = self.output(group).descriptors, self.routed(group)
-        assert routing.trunk.router
-        prototypes, powers, width = self.shape
-        for people, rows in group.chunks(
-            per_row=2 * powers * width, per_participant=2 * math.prod(self.shape)
-        ):
-            values = torch.nn.functional.pad(
-                routing.trunk.router.standardise(descriptors[rows]), (1, 0), value=1
+        usable, (prototypes, powers, width) = self.descriptors.of(group).usable, self.shape
+        for people, rows, cluster, descriptors in self.routed(group, powers * width):
+            values = pad(descriptors, (1, 0), value=1) * usable[rows, None]
+            yield group.tally(
+                people, rows, cluster, prototypes, torch.stack([values, values.square()][:powers], 1)
             )
-            values *= _correct(self, group, rows)[:, None]
-            values = torch.stack([values, values.square()][:powers], 1)
-            yield group.tally(people, rows, routing.cluster[rows], prototypes, values)
 
 
-class Profile(ClusterTask):
-    """[clusters, 1 + features]: the participant's labelled rows in each, and the sums of their scores."""
+class Profile(RoutedTask):
+    """[clusters, 1 + features]: the participant's rows in each, and the sums of their scores."""
 
     name = "profile"
-    protection = Protection.ROW_COUNTS
+    protection = Protection.SUMMARY
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.trunk.clusters, 1 + len(self.trunk.inputs.knots)
-
-    @property
-    def bound(self) -> float:
-        return 1.0
+        return self.router.clusters, 1 + len(self.descriptors.inputs.knots)
 
     @property
     def share(self) -> Share:
         return SHARES["profile"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        routing, (clusters, width) = self.routed(group), self.shape
-        for people, rows in group.chunks(per_row=4 * width, per_participant=2 * clusters * width):
-            scores = routing.trunk.inputs.scores(group.features(rows)).nan_to_num()
-            values = torch.nn.functional.pad(scores, (1, 0), value=1) * routing.usable[rows, None]
-            yield group.tally(people, rows, routing.cluster[rows], clusters, values)
-
-
-def _correct(task: TrunkTask, group: Group, rows: slice) -> Tensor:
-    predicted = task.output(group).logits[rows].float().permute(1, 2, 0).softmax(1).mean(0).T.argmax(1)
-    return task.routed(group).usable[rows] & (predicted == group.labels[rows])
+        usable, inputs, (clusters, width) = (
+            self.descriptors.of(group).usable,
+            self.descriptors.inputs,
+            self.shape,
+        )
+        inputs = replace(inputs, knots=inputs.knots.to(group.device), levels=inputs.levels.to(group.device))
+        for people, rows, cluster, _ in self.routed(group, 2 * width):
+            values = (
+                pad(inputs.scores(group.features(rows)).nan_to_num(), (1, 0), value=1) * usable[rows, None]
+            )
+            yield group.tally(people, rows, cluster, clusters, values)

@@ -10,9 +10,22 @@ from torch import Tensor
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import present
+from wearfair.tasks.base import GroupTask, present
 from wearfair.tasks.group import Group
 from wearfair.tasks.trunk_task import TrunkTask
+
+
+class LogRows(GroupTask):
+    """[2]: 1 and the logarithm of the participant's labelled rows; or zeros, if they have none."""
+
+    name = "log_rows"
+    protection = Protection.SUMMARY
+    shape = (2,)
+    bound = 1.0
+    share = SHARES["none"]
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        yield torch.stack([group.labelled_rows.clamp(max=1), group.labelled_rows.clamp(min=1).log()], 1)
 
 
 class ClusterCensus(TrunkTask):
@@ -37,8 +50,12 @@ class ClusterCensus(TrunkTask):
         return present([self.routed(group).pools[2]])
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ClusterTask(TrunkTask):
     """The first axis of its answer is the trunk's clusters."""
+
+    most_rows: float | None
+    """A participant with more labelled rows is weighted down to this many."""
 
     @property
     def census(self) -> ClusterCensus:
@@ -71,7 +88,7 @@ class Classes(ClusterTask):
         for people, rows in group.chunks(per_row=4, per_participant=clusters * classes):
             cell = routing.cluster[rows] * classes + group.labels[rows].clamp(min=0)
             counts = group.tally(people, rows, cell, clusters * classes, routing.usable[rows])
-            counts = counts.view(-1, *self.shape)
+            counts = counts.view(-1, *self.shape) * group.discounts(self.most_rows)[people, None, None]
             yield counts * counts.sum(2, keepdim=True).clamp(min=1) ** (self.row_weighting - 1)
 
 
@@ -114,4 +131,4 @@ class Confusion(ClusterTask):
                 )
                 tally = group.tally(people, rows, cell, clusters * classes**2, routing.usable[rows])
                 counts.append(tally.view(-1, clusters, classes, classes))
-            yield torch.stack(counts, 2)
+            yield torch.stack(counts, 2) * group.discounts(self.most_rows)[people].view(-1, 1, 1, 1, 1)

@@ -1,5 +1,6 @@
 """The rows from which a task is answered."""
 
+import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -59,6 +60,15 @@ class Group:
         """[rows]: how many of its owner's rows come before each."""
         return np.asarray(np.arange(len(self.rows)) - self.starts[self.owner])
 
+    @cached_property
+    def labelled_rows(self) -> torch.Tensor:
+        """[participants]"""
+        return self.tensor(self.owner)[self.labels >= 0].bincount(minlength=len(self)).double()
+
+    def discounts(self, most_rows: float | None) -> torch.Tensor:
+        """[participants]: what each of their rows counts for, so that no one has more than `most_rows`."""
+        return ((most_rows or math.inf) / self.labelled_rows.clamp(min=1)).clamp(max=1)
+
     def tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
 
@@ -79,7 +89,7 @@ class Group:
         self, people: slice, rows: slice, cell: torch.Tensor, cells: int, values: torch.Tensor
     ) -> torch.Tensor:
         """Add each row's `values` [rows, ...] into its owner's `cell` [rows], giving [people, cells, ...]."""
-        owner = self.tensor(self.owner[rows] - people.start)
+        owner = torch.from_numpy(self.owner[rows] - people.start).to(values.device)
         totals = values.new_zeros(
             (people.stop - people.start) * cells, *values.shape[1:], dtype=torch.float64
         )
@@ -87,7 +97,9 @@ class Group:
 
     def totals(self, people: slice, rows: slice, values: torch.Tensor) -> torch.Tensor:
         """[people, ...], from `values` [rows, ...]."""
-        return self.tally(people, rows, torch.zeros_like(self.labels[rows]), 1, values)[:, 0]
+        return self.tally(people, rows, torch.zeros_like(self.labels[rows], device=values.device), 1, values)[
+            :, 0
+        ]
 
     def remember(self, name: str, key: object, compute: Callable[[], T]) -> T:
         """Keep the newest result of each `name`, so that rounds don't repeat what their tasks share."""

@@ -84,9 +84,8 @@ class Train(ClusterTask):
             return
         start, steps, batch = group.tensor(self.parameters), self.local_steps, self.batch
         clusters, members, size = start.shape
-        weights = (
-            (sizes > 0) * sizes.double() ** self.row_weighting / group.tensor(self.usual_weight)
-        ).float()
+        counted = sizes * group.discounts(self.most_rows)[:, None]
+        weights = ((sizes > 0) * counted**self.row_weighting / group.tensor(self.usual_weight)).float()
 
         # Stepping by the golden ratio from a random start spreads a batch evenly over a participant's rows.
         offsets = group.tensor(uniform(group.keys, self.seed, clusters * members))

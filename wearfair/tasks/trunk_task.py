@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from wearfair.model.inputs import Timelines
-from wearfair.model.restarts import training_inputs
+from wearfair.model.rotations import training_inputs
 from wearfair.model.trunk import Trunk, TrunkOutput
 from wearfair.sums.packing import Array, sent_as
 from wearfair.tasks.base import GroupTask
@@ -42,25 +42,7 @@ class TrunkTask(GroupTask):
     """Use only every other row of each participant, from row 0 or row 1."""
 
     def output(self, group: Group) -> TrunkOutput:
-        def compute() -> TrunkOutput:
-            trunk = Trunk.from_arrays(self.trunk.arrays, group.device)
-            empty = trunk.output(torch.zeros(1, trunk.inputs.width, device=group.device))
-            # Half precision halves the largest thing that a node holds.
-            whole = TrunkOutput(
-                *(part.new_empty(len(group.rows), *part.shape[1:], dtype=torch.half) for part in empty)
-            )
-            timelines = Timelines(group.samples.x, group.rows, group.starts)
-            pieces = (
-                training_inputs(trunk.inputs, timelines, group.keys)
-                if self.role == "training"
-                else trunk.inputs.encode(timelines)
-            )
-            for places, inputs in pieces:
-                for kept, part in zip(whole, trunk.output(inputs), strict=True):
-                    kept.index_copy_(0, group.tensor(places), part.half())
-            return whole
-
-        return group.remember("output", self.trunk.digests["output"], compute)
+        return trunk_output(self.trunk, group)
 
     def routed(self, group: Group) -> Routed:
         def compute() -> Routed:
@@ -69,9 +51,30 @@ class TrunkTask(GroupTask):
             descriptors = self.output(group).descriptors
             for first in range(0, len(cluster), piece):
                 cluster[first : first + piece] = trunk.route(descriptors[first : first + piece])
-            usable = group.labels >= 0
-            if self.half is not None:
-                usable &= group.tensor(group.places % 2 == self.half)
-            return Routed(group, trunk, cluster, usable)
+            return Routed(group, trunk, cluster, usable_rows(group, self.half))
 
         return group.remember("routing", (self.trunk.digests["routing"], self.half), compute)
+
+
+def trunk_output(sent: Trunk, group: Group) -> TrunkOutput:
+    """Validation rows are seen as training rows are, or a checkpoint could be chosen for counting rows."""
+
+    def compute() -> TrunkOutput:
+        trunk = Trunk.from_arrays(sent.arrays, group.device)
+        empty = trunk.output(torch.zeros(1, trunk.inputs.width, device=group.device))
+        # Half precision halves the largest thing that a node holds.
+        whole = TrunkOutput(
+            *(part.new_empty(len(group.rows), *part.shape[1:], dtype=torch.half) for part in empty)
+        )
+        timelines = Timelines(group.samples.x, group.rows, group.starts)
+        for places, inputs in training_inputs(trunk.inputs, timelines, group.keys):
+            for kept, part in zip(whole, trunk.output(inputs), strict=True):
+                kept.index_copy_(0, group.tensor(places), part.half())
+        return whole
+
+    return group.remember("output", sent.digests["output"], compute)
+
+
+def usable_rows(group: Group, half: int | None) -> Tensor:
+    labelled = group.labels >= 0
+    return labelled if half is None else labelled & group.tensor(group.places % 2 == half)

@@ -16,7 +16,7 @@ from wearfair.model.inputs import Inputs
 from wearfair.model.model import Model, timelines
 from wearfair.model.network import Network, forward
 from wearfair.model.randomness import keys_of
-from wearfair.model.restarts import training_inputs
+from wearfair.model.rotations import training_inputs
 from wearfair.model.step import Batch, step, trainable
 from wearfair.model.trunk import Trunk
 from wearfair.roles import Role

@@ -1,13 +1,17 @@
 """Flare ("Ethical fairness in ubiquitous health sensing without known attributes", arXiv 2603.13373)."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from wearfair.model.model import Model
+from wearfair.model.trunk import Trunk
 from wearfair.strategies.base import SumStrategy
-from wearfair.strategies.fedavg import PLAIN_INPUTS
+from wearfair.strategies.fedavg import PLAIN_INPUTS, FedAvg
 from wearfair.strategies.flare.adaptation import adapt
 from wearfair.strategies.flare.clustering import find_clusters
+from wearfair.strategies.flare.mixing import mixed
 from wearfair.strategies.flare.pretraining import pretrain
+from wearfair.strategies.flare.wearers import learn_wearers
 from wearfair.strategies.noise_limits import without_noisy_parts
 
 
@@ -16,9 +20,16 @@ class Flare(SumStrategy):
 
     def fit(self) -> Model:
         job = without_noisy_parts(self.job)
-        pretrained = pretrain(job)
-        clustered = find_clusters(job, pretrained)
-        return adapt(job, clustered)
+        baseline = job.baseline or FedAvg(self.job).fit()
+        if job.manifest.label_delay:
+            # Stages 2 and 3 then need none of the budget for updates.
+            trunk = pretrain(replace(job, settings=job.settings.but(flare={"adaptation_rounds": 0})))
+            assert trunk.pretrained is not None
+            network = Trunk(trunk.inputs, trunk.network, trunk.encoder_depth)
+            return learn_wearers(
+                job, mixed(job, Model(job.manifest, network, trunk.pretrained[None]), baseline)
+            )
+        return mixed(job, adapt(job, find_clusters(job, pretrain(job))), baseline)
 
 
 class PaperFlare(Flare):
@@ -30,3 +41,7 @@ class PaperFlare(Flare):
         "network": {"members": 1},
         "flare": {"acceptance": "cluster", "disjoint_rows": True},
     }
+
+    def fit(self) -> Model:
+        job = without_noisy_parts(self.job)
+        return adapt(job, find_clusters(job, pretrain(job)))

@@ -1,58 +1,89 @@
-"""Stage 2: latent subgroups, from prototypes of how the pretrained model treats rows."""
+"""Stage 2: latent subgroups, from prototypes of how the pretrained model treats rows, or errs on wearers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from wearfair.events import Clusters
+from wearfair.model.router import Router
 from wearfair.model.trunk import Trunk
 from wearfair.strategies.flare.mixture import FEWEST_PROTOTYPES, embed, partitions
-from wearfair.strategies.flare.prototypes import find_prototypes
+from wearfair.strategies.flare.prototypes import Prototypes, find_prototypes
 from wearfair.strategies.job import Job
 from wearfair.tasks.clustering import Profile
 from wearfair.tasks.counting import ClusterCensus
+from wearfair.tasks.descriptors import Descriptors, RowDescriptors
 
 
 def find_clusters(job: Job, trunk: Trunk) -> Trunk:
-    """The trunk with a router: the best partition by BIC in which every cluster has enough participants."""
+    """The trunk with a router of rows, under which every cluster has enough participants."""
+
+    def has_enough_participants(router: Router) -> bool:
+        censuses = (
+            ClusterCensus(role=role, trunk=replace(trunk, router=router))
+            for role in ("validation", "training")
+        )
+        counts = map(job.federation.sum, censuses)
+        return all(count.values.min() >= job.federation.rules.minimum + count.noise for count in counts)
+
+    descriptors = RowDescriptors(trunk, 0 if job.settings.flare.disjoint_rows else None)
+    found = find_router(job, descriptors, usable=has_enough_participants)
+    return replace(trunk, router=found.router) if found else trunk
+
+
+def find_router(
+    job: Job,
+    descriptors: Descriptors,
+    *,
+    fewest: int = 1,
+    usable: Callable[[Router], bool] = lambda router: True,
+) -> Prototypes | None:
+    """The best `usable` partition by BIC, into `fewest` clusters or more if the prototypes can bear them."""
     most = job.settings.flare.most_clusters
     if most == 1:
-        return trunk
-    prototypes = find_prototypes(job, trunk)
+        return None
+    prototypes = find_prototypes(job, descriptors)
     if not prototypes or len(prototypes.rows) < FEWEST_PROTOTYPES:
-        job.note("There is one cluster: too few rows were classified correctly to look for more.")
-        return trunk
+        lack = "were classified correctly" if descriptors.kind == "rows" else "come after a known label"
+        job.note(f"There is one cluster: too few rows {lack} to look for more.")
+        return None
 
     seed = job.seed("mixture")
     points = embed(prototypes.router.prototypes.numpy(), seed)
     candidates = partitions(points, prototypes.rows, most, seed)
-    for partition in sorted(candidates, key=lambda partition: partition.bic):
-        trunk = replace(trunk, router=replace(prototypes.router, cluster=torch.from_numpy(partition.cluster)))
-        if trunk.clusters == 1 or _has_enough_participants(job, trunk):
+    for partition in sorted(
+        candidates[min(fewest, len(candidates)) - 1 :], key=lambda partition: partition.bic
+    ):
+        router = replace(prototypes.router, cluster=torch.from_numpy(partition.cluster))
+        if router.clusters == 1 or usable(router):
             break
 
     job.tell(
         Clusters(
+            of=descriptors.kind,
             points=points.tolist(),
             rows=prototypes.rows.tolist(),
             cluster=partition.cluster.tolist(),
             bic=[candidate.bic for candidate in candidates],
-            profile=_profile(job, trunk),
+            profile=_profile(job, descriptors, router),
+            residuals=_residuals(job, router, prototypes) if descriptors.kind == "wearers" else [],
         )
     )
-    return trunk
+    return Prototypes(router, prototypes.rows)
 
 
-def _has_enough_participants(job: Job, trunk: Trunk) -> bool:
-    counts = (
-        job.federation.sum(ClusterCensus(role=role, trunk=trunk)) for role in ("validation", "training")
-    )
-    return all(count.values.min() >= job.federation.rules.minimum + count.noise for count in counts)
-
-
-def _profile(job: Job, trunk: Trunk) -> list[list[float]]:
+def _profile(job: Job, descriptors: Descriptors, router: Router) -> list[list[float]]:
     """[clusters, features]: the mean percentile, which tells a reader what sets a cluster apart."""
-    sums = job.federation.sum(Profile(trunk=trunk)).values
+    sums = job.federation.sum(Profile(descriptors=descriptors, router=router)).values
     percentiles = np.clip(0.5 + sums[:, 1:] / sums[:, :1].clip(min=1) / 12**0.5, 0, 1)
     return [list(cluster) for cluster in percentiles]
+
+
+def _residuals(job: Job, router: Router, prototypes: Prototypes) -> list[dict[str, float]]:
+    weights = (router.cluster.numpy() == np.arange(router.clusters)[:, None]) * prototypes.rows
+    means = (
+        weights @ (router.centre + router.spread * router.prototypes).numpy() / weights.sum(1, keepdims=True)
+    )
+    return [dict(zip(job.manifest.classes, cluster, strict=False)) for cluster in means.tolist()]

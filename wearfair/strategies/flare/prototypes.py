@@ -1,4 +1,4 @@
-"""Federated k-means over the descriptors of correctly classified rows."""
+"""Federated k-means over descriptors."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from wearfair.events import Round
 from wearfair.model.router import Router
-from wearfair.model.trunk import Trunk
 from wearfair.strategies.job import Job
 from wearfair.sums.federation import Total
 from wearfair.tasks.clustering import PrototypeSums
+from wearfair.tasks.descriptors import Descriptors
 
 SETTLING = 2
 """Rounds after the last split."""
@@ -22,17 +22,17 @@ PRIVATE_SPLITS = 4
 
 class Prototypes(NamedTuple):
     router: Router
-    """With each prototype a cluster of its own."""
+    """With each prototype a cluster of its own, until they are grouped."""
     rows: NDArray[np.float64]
 
 
-def find_prototypes(job: Job, trunk: Trunk) -> Prototypes | None:
-    """None if too few participants have a correctly classified row.
+def find_prototypes(job: Job, descriptors: Descriptors) -> Prototypes | None:
+    """None if too few participants have a descriptor.
 
     The server has no rows from which to draw first centres, so it starts from one and splits each in two,
     round by round (Linde, Buzo and Gray, 1980). A half that too few participants support is dropped.
     """
-    if not (router := _standardiser(job, trunk)):
+    if not (router := _standardiser(job, descriptors)):
         return None
     splits = PRIVATE_SPLITS if job.private else int(np.clip(np.log2(job.federation.size("training")), 6, 8))
     generator = torch.Generator().manual_seed(job.seed("prototypes"))
@@ -42,7 +42,7 @@ def find_prototypes(job: Job, trunk: Trunk) -> Prototypes | None:
         if number <= splits:
             nudge = 0.01 * torch.randn(centres.shape, generator=generator, dtype=centres.dtype)
             centres = torch.cat([centres + nudge, centres - nudge])
-        total = _sums(job, trunk, _with(router, centres), powers=1)
+        total = _sums(job, descriptors, _with(router, centres), powers=1)
         job.tell(
             Round(stage="clustering", round=number, rounds=splits + SETTLING, participants=total.participants)
         )
@@ -53,24 +53,26 @@ def find_prototypes(job: Job, trunk: Trunk) -> Prototypes | None:
     return found
 
 
-def _standardiser(job: Job, trunk: Trunk) -> Router | None:
-    """A router of one prototype, under which descriptors have mean 0 and variance 1."""
-    zero = torch.zeros(trunk.network.widths[trunk.encoder_depth] + 2, dtype=torch.float64)
+def _standardiser(job: Job, descriptors: Descriptors) -> Router | None:
+    """A router of one prototype, under which descriptors have mean 0, and their emphasis for a deviation."""
+    zero = torch.zeros_like(descriptors.emphasis)
     router = Router(zero, zero + (1 if job.private else 10), zero[None], torch.zeros(1, dtype=torch.int64))
-    total = _sums(job, trunk, router, powers=2)
+    total = _sums(job, descriptors, router, powers=2)
     if (rows := total.values[0, 0, 0]) <= 3 * total.noise:
         return None
     mean, square = torch.from_numpy(total.values[0, :, 1:] / rows)
     deviation = (square - mean.square()).clamp(min=1e-6 + 2 * total.noise / rows).sqrt()
-    return replace(router, centre=mean * router.spread, spread=deviation * router.spread)
+    return replace(
+        router, centre=mean * router.spread, spread=deviation * router.spread / descriptors.emphasis
+    )
 
 
 def _with(router: Router, prototypes: torch.Tensor) -> Router:
     return replace(router, prototypes=prototypes, cluster=torch.arange(len(prototypes)))
 
 
-def _sums(job: Job, trunk: Trunk, router: Router, powers: int) -> Total:
-    half, planned = 0 if job.settings.flare.disjoint_rows else None, 1 + PRIVATE_SPLITS + SETTLING
+def _sums(job: Job, descriptors: Descriptors, router: Router, powers: int) -> Total:
+    planned = 1 + PRIVATE_SPLITS + SETTLING
     return job.federation.sum(
-        PrototypeSums(trunk=replace(trunk, router=router), half=half, powers=powers, planned=planned)
+        PrototypeSums(descriptors=descriptors, router=router, powers=powers, planned=planned)
     )

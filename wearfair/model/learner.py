@@ -1,0 +1,163 @@
+"""How a model learns one wearer from their own labels, in constant time for each row.
+
+Every tensor may have leading axes, for wearers and for candidate learners. Logits carry the class weights
+with which the networks were trained. A label is compared with *calibrated* probabilities, which don't.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+OFFSET_VARIANCE, SLOPE_VARIANCE = 0.5, 0.4
+"""The personal correction's priors. The second is shared among the features."""
+FADING = (0.9, 0.0)
+"""What each fading offset keeps of itself at a label."""
+FADING_PRECISION = 2.0
+EVIDENCE = 2 + len(FADING)
+"""The correction's terms: an offset, a slope on the features, and the fading offsets."""
+ALLOWANCE, MOST_STAKE = 12.0, 3.0
+"""A wearer's total log loss passes the baseline's by at most the first, and the second per label in flight."""
+_FORGETTING = 1 - torch.tensor(FADING, dtype=torch.float64)[:, None]
+
+
+class Learned(NamedTuple):
+    """What a wearer's labels have shown. All zeros is a stranger."""
+
+    labels: Tensor  # [1]
+    lead: Tensor  # [1], the baseline's log loss less the model's
+    record: Tensor  # [clusters], the log-likelihood of each
+    mean: Tensor  # [classes, 1 + features], of the offset and slopes
+    settled: Tensor  # [classes, 1 + features], how far their variance has fallen
+    error: Tensor  # [fadings, classes]
+    curvature: Tensor  # [fadings, classes]
+
+
+class Memo(NamedTuple):
+    """What is kept of a row until its label is known."""
+
+    inputs: Tensor  # [1 + features]: 1, and the scores
+    trusted: Tensor  # [classes], the networks' logits
+    clustered: Tensor  # [classes], with the clusters' offsets
+    lead: Tensor  # [classes], the log of each one's probability over the baseline's
+
+
+class Forecast(NamedTuple):
+    probabilities: Tensor  # [classes]
+    cluster: Tensor  # [], the likeliest
+    evidence: Tensor  # [classes, EVIDENCE + classes], which the gains multiply
+    memo: Memo
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """All that is fitted on other people."""
+
+    class_weights: Tensor  # [classes]
+    class_shares: Tensor  # [classes]
+    trust: Tensor  # [1], how much of the networks' say remains once labels are known
+    offsets: Tensor  # [clusters, classes]
+    cluster_shares: Tensor  # [clusters]
+    gains: Tensor  # [EVIDENCE + classes], on the correction's terms and then on a bias
+    most_stake: Tensor  # [1], infinite where wearers can't refuse the model
+
+    @property
+    def clusters(self) -> int:
+        return self.offsets.shape[-2]
+
+    def stranger(self, features: int, *wearers: int) -> Learned:
+        classes = len(self.class_weights)
+        shapes = [(1,), (1,), (self.clusters,), *2 * [(classes, 1 + features)], *2 * [(len(FADING), classes)]]
+        return Learned(*(torch.zeros(*wearers, *shape, dtype=torch.float64) for shape in shapes))
+
+    def blank_memo(self, features: int, *rows: int) -> Memo:
+        widths = 1 + features, *3 * [len(self.class_weights)]
+        return Memo(*(torch.zeros(*rows, width, dtype=torch.float64) for width in widths))
+
+    def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
+        """The logits of the `shared` probabilities, drawn towards the classes' shares as `labels` come in."""
+        logits = shared.log()
+        return logits - _ramp(labels) * (1 - self.trust) * (
+            logits - (self.class_shares * self.class_weights).log()
+        )
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        return (logits - self._log_weights).softmax(-1)
+
+    def predict(self, learned: Learned, inputs: Tensor, shared: Tensor, baseline: Tensor) -> Forecast:
+        """From a row's `inputs`, and its probabilities under the `shared` networks and the `baseline`."""
+        trusted = self.trusted(shared, learned.labels)
+        membership = (learned.record + self.cluster_shares.log()).softmax(-1)
+        clustered = trusted + learned.labels.clamp(max=1) * (membership[..., None] * self.offsets).sum(-2)
+
+        offset, slopes = learned.mean[..., :1], learned.mean[..., 1:] * inputs[..., None, 1:]
+        fading = (learned.error / (learned.curvature + FADING_PRECISION)).mT
+        bias = _ramp(learned.labels)[..., None] * torch.eye(shared.shape[-1])
+        evidence = torch.cat([offset, slopes.sum(-1, keepdim=True), fading, bias], -1)
+        own = (clustered + (evidence * self.gains[..., None, :]).sum(-1)).softmax(-1)
+
+        # With the baseline's share at exp(−stake), no label can cost more than the stake in log loss.
+        stake = self.most_stake * (1 + learned.lead / ALLOWANCE).clamp(1e-12, 1)
+        mixed = own + (-stake).exp() * (baseline - own)
+        memo = Memo(inputs, trusted, clustered, (mixed / baseline).log())
+        return Forecast(mixed, membership.argmax(-1), evidence, memo)
+
+    def learn(self, learned: Learned, memo: Memo, label: Tensor) -> Learned:
+        """`label` [1] is the class of the row of `memo`. If it is −1, nothing changes."""
+        classes = len(self.class_weights)
+        truth = (label == torch.arange(classes)).double()
+        known = truth.sum(-1, keepdim=True)
+        fits = (memo.trusted[..., None, :] + self.offsets - self._log_weights).log_softmax(-1)
+
+        expected = self.calibrated(memo.clustered) * known
+        kept = 1 - known[..., None] * _FORGETTING
+
+        # One step of a Kalman filter with a diagonal covariance, linearised at its own prediction.
+        inputs = memo.inputs[..., None, :]
+        corrected = self.calibrated(memo.clustered + (learned.mean * inputs).sum(-1)) * known
+        information = (corrected * (1 - corrected) * (classes / (classes - 1)))[..., None]
+        spread = (_prior_variances(inputs.shape[-1]) - learned.settled) * inputs
+        gain = spread / (1 + information * (spread * inputs).sum(-1, keepdim=True))
+        return Learned(
+            learned.labels + known,
+            learned.lead + (memo.lead * truth).sum(-1, keepdim=True),
+            learned.record + (fits * truth[..., None, :]).sum(-1),
+            learned.mean + gain * (truth - corrected)[..., None],
+            learned.settled + gain * spread * information,
+            kept * learned.error + (truth - expected)[..., None, :],
+            kept * learned.curvature + (expected * (1 - expected))[..., None, :],
+        )
+
+    @property
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name).contiguous().numpy() for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        return cls(*(torch.from_numpy(arrays[field.name]) for field in fields(cls)))
+
+    @property
+    def _log_weights(self) -> Tensor:
+        return self.class_weights.log()
+
+
+def _ramp(labels: Tensor) -> Tensor:
+    return labels / (labels + 2)
+
+
+def _prior_variances(width: int) -> Tensor:
+    variances = torch.full((width,), SLOPE_VARIANCE / (width - 1), dtype=torch.float64)
+    return torch.cat([variances.new_full((1,), OFFSET_VARIANCE), variances[1:]])
+
+
+def flattened(parts: tuple[Tensor, ...]) -> Tensor:
+    """One wearer's `Learned`, or one row's `Memo`, as a vector."""
+    return torch.cat([part.flatten() for part in parts])
+
+
+def unflattened(vector: Tensor, like: tuple[Tensor, ...]) -> list[Tensor]:
+    pieces = vector.split([part.numel() for part in like])  # type: ignore[no-untyped-call]
+    return [piece.view(part.shape) for piece, part in zip(pieces, like, strict=True)]
