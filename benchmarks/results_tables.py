@@ -4,54 +4,63 @@ import polars as pl
 from scipy.stats import t
 
 from wearfair.report.wording import points
-from wearfair.strategies import OUR_INPUTS
 
-COHORTS = ("shanghai_cgm", "motionsense", "fuller_watches", "e4_stress_hongn", "lifesnaps_stress_score")
-SHORT = [name.split("_")[0] for name in COHORTS]
+DAILY = {
+    "shanghai_cgm": "2h",
+    "t1d_hypo": "2h",
+    "colas_cgm": "7200",
+    "lifesnaps_stress_score": "1d",
+    "lifesnaps_mood": "1d",
+    "nhanes_active_day": "1",
+}
+"""Each with its label delay."""
+LABORATORY = ("motionsense", "e4_stress_hongn", "fuller_watches")
+CONTROLS = ("personal-offset", "last-label", "commonest-label")
+RIVALS = ("fine-tuning", "ditto", "fedrep", "ifca")
 BHE = ("benefit", "harm_avoidance", "equity")
 
 
 def tables(scores):
-    # A seed counts for a variant only once it has every cohort.
-    scores = scores.filter(pl.len().over("variant", "seed") == len(COHORTS))
-    of = {name: rows for (name,), rows in scores.group_by("variant", maintain_order=True)}
-    if "flare" not in of:
+    daily, laboratory = (whole_seeds(scores, names) for names in (DAILY, LABORATORY))
+    if "flare" not in daily:
         raise SystemExit("The cache has no whole seed of flare yet. Start with `run headline`.")
 
     def named(*groups):
-        return scores.filter(pl.col("group").is_in(groups))["variant"].unique(maintain_order=True).to_list()
+        return [name for name, rows in daily.items() if rows["group"][0] in groups]
 
-    def ranked(names):
-        return sorted(names, key=lambda name: -of[name]["benefit"].mean())
-
-    ours = [name for name in named("headline", "inputs", "boosting") if name.endswith(OUR_INPUTS)]
-    published = [*named("published"), *(name for name in ("fedavg", "boosting", "flare-paper") if name in of)]
-    parts = [name for name in named("ablation") if name.startswith("no ")]
-    leaks = [name for name in of if name.endswith(", leak")]
+    unlabelled = ["flare, no labels", "flare, no history", "fedavg", "boosting", "position"]
+    published = sorted(named("published"), key=lambda name: -daily[name]["benefit"].mean())
     return {
-        "headline": by_cohort(of, ["flare", "fedavg", "boosting", "fedavg+inputs", "boosting+inputs"]),
-        "fairness": fairness(of["flare"]),
-        "published": standings(of, ["flare", *ranked(published)]),
-        "inputs": standings(of, ["flare", *ranked(ours)]),
-        "ablation": gains(of, "Part", [(name.removeprefix("no "), name, "flare") for name in parts]),
-        "shuffled": by_cohort(
-            of,
-            ["flare", "flare, shuffled", "flare, no history", "no personal baseline", "fedavg", "boosting"],
-        ),
-        "leak": gains(
-            of, "LEAK, not a result", [(name, name.removesuffix(", leak"), name) for name in leaks]
-        ),
-        "tuning": tuning(of, named("tuning")[1:]),
+        "labels": by_cohort(daily, ["flare", *RIVALS, *CONTROLS, "fedavg"], DAILY),
+        "unlabelled": by_cohort(daily, unlabelled, DAILY),
+        "fairness": fairness(daily["flare"]),
+        "stages": by_cohort(daily, ["fedavg", *named("stages"), "flare"], DAILY),
+        "parts": gains(daily, named("parts", "penalty")),
+        "published": standings(daily, ["flare, no labels", *published]),
+        "laboratory": by_cohort(laboratory, unlabelled, LABORATORY),
     }
 
 
-def by_cohort(of, names):
+def whole_seeds(scores, names):
+    """By variant. A seed counts for one only once it has every cohort of `names`."""
+    scores = scores.filter(pl.col("cohort").is_in(list(names))).filter(
+        pl.len().over("variant", "seed") == len(names)
+    )
+    return {name: rows for (name,), rows in scores.group_by("variant", maintain_order=True)}
+
+
+def by_cohort(of, variants, names):
     rows = [
-        [name, *(points(part["f1"].mean()) for part in [*cohorts(of[name]), of[name]]), seeds(of[name])]
-        for name in names
+        [
+            name,
+            *(points(part["f1"].mean()) for part in [*cohorts(of[name], names), of[name]]),
+            points(of[name]["worst_tenth"].mean()),
+            seeds(of[name]),
+        ]
+        for name in variants
         if name in of
     ]
-    return markdown(["F1", *SHORT, "Mean", "Seeds"], rows)
+    return markdown(["F1", *map(short, names), "Mean", "Worst tenth", "Seeds"], rows)
 
 
 def fairness(flare):
@@ -60,13 +69,12 @@ def fairness(flare):
             name,
             *(points(part[figure].mean(), signed=True) for figure in BHE),
             harmed(part),
-            points(part["worst_tenth"].mean() - part["worst_tenth_change"].mean()),
-            points(part["worst_tenth"].mean()),
             points(part["worst_tenth_change"].mean(), signed=True),
+            *(f"{part[share].mean():.0%}" for share in ("better_off", "worse_off")),
         ]
-        for name, part in zip([*COHORTS, "All"], [*cohorts(flare), flare], strict=True)
+        for name, part in zip([*map(short, DAILY), "All"], [*cohorts(flare, DAILY), flare], strict=True)
     ]
-    return markdown(["Cohort", "ΔB", "ΔH", "ΔE", "Harmed", "Worst tenth, FedAvg", "Flare", "Gain"], rows)
+    return markdown(["Cohort", "ΔB", "ΔH", "ΔE", "Harmed", "Worst tenth", "Better off", "Worse off"], rows)
 
 
 def standings(of, names):
@@ -74,46 +82,36 @@ def standings(of, names):
         [
             name,
             of[name]["training"][0],
-            points(of[name]["f1"].mean()),
+            difference(of[name], of["fedavg"], "f1"),
             *(points(of[name][figure].mean(), signed=True) for figure in (*BHE, "worst_tenth_change")),
             harmed(of[name]),
-            "" if name == "flare" else difference(of["flare"], of[name], "benefit"),
             f"{of[name]['seconds'].mean():.1f}",
             seeds(of[name]),
         ]
         for name in names
     ]
-    headings = ["F1", "ΔB", "ΔH", "ΔE", "Worst tenth", "Harmed", "Flare's lead in ΔB", "CPU s", "Seeds"]
-    return markdown(["Strategy", "Training", *headings], rows, text=2)
+    return markdown(
+        ["Strategy", "Training", "F1", "ΔB", "ΔH", "ΔE", "Worst tenth", "Harmed", "CPU s", "Seeds"],
+        rows,
+        text=2,
+    )
 
 
-def gains(of, heading, pairs):
-    """For each of `pairs` (title, without, having), what the second variant gains on the first."""
-    rows = []
-    for title, without, having in pairs:
-        before, after = of[without], of[having]
-        changed = (after if having.endswith("leak") else before)["changed"].mean()
-        rows.append(
-            [
-                title,
-                *(points(paired(after, part, "f1")["gap"].mean(), signed=True) for part in cohorts(before)),
-                *(difference(after, before, figure) for figure in ("f1", "worst_tenth")),
-                f"{changed:.2%}",
-                seeds(paired(after, before, "f1")),
-            ]
-        )
-    return markdown([heading, *SHORT, "Mean F1", "Worst tenth", "Predictions changed", "Seeds"], rows)
-
-
-def tuning(of, names):
-    tried = {}
-    for name in names:
-        method, option, value = name.split()
-        tried.setdefault((method, option), []).append(
-            f"{value}: {points(of[name]['benefit'].mean(), signed=True)}"
-        )
-    rows = [[method, f"`{option}`", ", ".join(values)] for (method, option), values in tried.items()]
-    return markdown(["Strategy", "Hyperparameter", "Value: mean ΔB"], rows, text=3)
+def gains(of, names):
+    """What Flare gains on each of these variants of it."""
+    rows = [
+        [
+            name.removeprefix("no "),
+            *(
+                points(paired(of["flare"], part, "f1")["gap"].mean(), signed=True)
+                for part in cohorts(of[name], DAILY)
+            ),
+            *(difference(of["flare"], of[name], figure) for figure in ("f1", "worst_tenth")),
+            seeds(of[name]),
+        ]
+        for name in names
+    ]
+    return markdown(["Part", *map(short, DAILY), "Mean F1", "Worst tenth", "Seeds"], rows)
 
 
 def paired(first, second, figure):
@@ -138,8 +136,12 @@ def harmed(rows):
     return f"{(rows['harmed'] > 0).sum()}/{len(rows)}"
 
 
-def cohorts(rows):
-    return [rows.filter(cohort=name) for name in COHORTS]
+def cohorts(rows, names):
+    return [rows.filter(cohort=name) for name in names]
+
+
+def short(cohort):
+    return cohort.removeprefix("lifesnaps_").split("_")[0]
 
 
 def seeds(rows):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import rankdata
 
 from wearfair.model.inputs import Inputs, Timelines
-from wearfair.model.personal import VIEWS
+from wearfair.model.personal import FIRST_VIEWS, VIEWS
 from wearfair.strategies.scaling import fit_inputs
 
 FEATURES = {
@@ -78,15 +78,19 @@ def views_by_hand(scores):
         )
 
 
-@given(st.lists(st.sampled_from([0, 1, 2, 7, 40, 530]), min_size=1, max_size=3), st.integers(0, 99))
-def test_personal_views_equal_a_row_by_row_reckoning(lengths, seed):
+@given(
+    st.lists(st.sampled_from([0, 1, 2, 7, 40, 530]), min_size=1, max_size=3),
+    st.integers(0, 99),
+    st.sampled_from([VIEWS, FIRST_VIEWS]),
+)
+def test_personal_views_equal_a_row_by_row_reckoning(lengths, seed, views):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((sum(lengths), 1)) < 0.2, np.nan, rng.uniform(-1.7, 1.7, (sum(lengths), 1)))
     identity = torch.tensor([[-2.0, 2.0]])
-    inputs, starts = Inputs(identity.double(), identity, torch.tensor([0]), True), np.cumsum([0, *lengths])
+    inputs, starts = Inputs(identity.double(), identity, torch.tensor([0]), views), np.cumsum([0, *lengths])
     ours = np.full((len(values), inputs.width), np.nan)
     for places, piece in inputs.encode(Timelines(values, np.arange(len(values)), starts)):
         ours[places] = piece
     rows = [row for person in np.split(values[:, 0], starts[1:-1]) for row in views_by_hand(person)]
-    theirs = [[*(row.get(view, 0) for view in VIEWS), "score" not in row] for row in rows]
+    theirs = [[*(row.get(view, 0) for view in views), "score" not in row] for row in rows]
     np.testing.assert_allclose(ours, np.reshape(theirs, ours.shape), atol=2e-3)

@@ -41,7 +41,8 @@ def predict(
     if loaded.uses_history and (alone := (predictions["history_rows"] == 0).sum()):
         advice = f"{history} has none for them" if history else "Give any with --history"
         notes.append(
-            f"Participants who start with no earlier rows, and so get less personal predictions: {alone:,} of "
+            "Participants who start with no earlier rows, and so get worse predictions: "
+            f"{alone:,} of "
             f"{predictions['participant'].n_unique():,}. {advice}."
         )
     for note in notes:

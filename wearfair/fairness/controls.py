@@ -13,7 +13,7 @@ Control = Literal["last_label", "commonest_label", "personal_offset", "position"
 LABEL_CONTROLS: tuple[Control, ...] = ("last_label", "commonest_label", "personal_offset")
 CONTROLS: tuple[Control, ...] = (*LABEL_CONTROLS, "position")
 
-PRIOR_LABELS = 10
+PRIOR_LABELS = 3
 """The personal offset is the mean residual, shrunk as if this many more labels had left none."""
 MOST_STRETCHES = 32
 
@@ -33,10 +33,11 @@ def label_controls(samples: Samples, delay: str, baseline: NDArray[Any]) -> dict
     }
 
 
-def by_position(places: Ints, labels: Ints, asked: Ints) -> Ints:
-    """The classes at the places `asked`, from other participants' `labels` at their `places` alone."""
+def by_position(known: Samples, asked: Samples) -> Ints:
+    """The class of each row of `asked`, from the labels that other participants have at that place."""
     from sklearn.tree import DecisionTreeClassifier
 
+    places, labels = known.places[known.y >= 0], known.y[known.y >= 0]
     tree = DecisionTreeClassifier(max_leaf_nodes=MOST_STRETCHES, min_samples_leaf=10, random_state=0)
     tree.fit(places[:, None], labels, sample_weight=np.bincount(labels)[labels] ** -0.5)
-    return np.asarray(tree.predict(asked[:, None]), np.int64) if len(asked) else asked
+    return np.asarray(tree.predict(asked.places[:, None]), np.int64) if len(asked.y) else asked.y

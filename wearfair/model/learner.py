@@ -20,7 +20,7 @@ FADING_PRECISION = 2.0
 EVIDENCE = 2 + len(FADING)
 """The correction's terms: an offset, a slope on the features, and the fading offsets."""
 ALLOWANCE, MOST_STAKE = 12.0, 3.0
-"""A wearer's total log loss passes the baseline's by at most the first, and the second per label in flight."""
+"""A wearer's total log loss passes the baseline's by at most the first, and the second per row in flight."""
 _FORGETTING = 1 - torch.tensor(FADING, dtype=torch.float64)[:, None]
 
 

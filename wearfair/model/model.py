@@ -33,7 +33,7 @@ from wearfair.model.trunk import Trunk
 from wearfair.model.wearer import Wearer
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
-HALF_SHARE_ROWS = 2
+HALF_SHARE_ROWS = 1
 """With this many earlier rows, a wearer's personal baseline has half of its say."""
 
 

@@ -26,7 +26,16 @@ USUAL = ("flare", "flare-paper", "boosting")
 MOST_SEEDS = 100
 TABLE, PLOT, TRIALS = "comparison.csv", "comparison.svg", "trials"
 TRAINING = {"sums": "federated", "rows": "pooled", "attributes": "pooled, with attributes"}
-FIGURES = ("f1", "benefit", "harm_avoidance", "equity", "worst_tenth", "worst_tenth_change")
+FIGURES = (
+    "f1",
+    "benefit",
+    "harm_avoidance",
+    "equity",
+    "worst_tenth",
+    "worst_tenth_change",
+    "better_off",
+    "worse_off",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +111,16 @@ def score(
         edges=settings.edges,
     )
     bhe, tenth = result.bhe, result.worst_tenth
-    estimates = result.f1, bhe.benefit, bhe.harm_avoidance, bhe.equity, tenth.f1, tenth.change
+    estimates = (
+        result.f1,
+        bhe.benefit,
+        bhe.harm_avoidance,
+        bhe.equity,
+        tenth.f1,
+        tenth.change,
+        result.better_off,
+        result.worse_off,
+    )
     figures = {name: estimate.value for name, estimate in zip(FIGURES, estimates, strict=True)}
     return {**figures, "harmed": len(result.harmed)}
 

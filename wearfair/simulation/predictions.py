@@ -22,7 +22,7 @@ def held_out_table(cohort: Cohort, fold: Fold, trained: Trained) -> pl.DataFrame
     others: dict[Compared, Ints] = {
         "baseline": baseline.argmax(1),
         "pretrained": trained.model.pretrained.classify(samples).probabilities.argmax(1),
-        "position": position_control(cohort.samples, fold),
+        "position": by_position(cohort.samples.select(fold.members("training")), samples),
     }
     if delay := cohort.manifest.label_delay:
         others.update(label_controls(samples, delay, baseline).items())
@@ -31,13 +31,6 @@ def held_out_table(cohort: Cohort, fold: Fold, trained: Trained) -> pl.DataFrame
 
 def validation_table(cohort: Cohort, fold: Fold, model: Model) -> pl.DataFrame:
     return _table(cohort.samples.select(fold.members("validation")), fold, model, {})
-
-
-def position_control(samples: Samples, fold: Fold) -> Ints:
-    """For the held-out rows, in the order of the input."""
-    roles = np.array([fold.roles.get(name, "") for name in samples.participants])[samples.owner]
-    places, learnt = samples.places, (roles == "training") & (samples.y >= 0)
-    return by_position(places[learnt], samples.y[learnt], places[roles == "held_out"])
 
 
 def _table(samples: Samples, fold: Fold, model: Model, others: Mapping[Compared, Ints]) -> pl.DataFrame:

@@ -1,0 +1,45 @@
+"""The controls of every report, as strategies, so that a comparison can rank them among the methods."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from wearfair.fairness.controls import Control, by_position, label_controls
+from wearfair.strategies.baselines.shared import Unsaveable
+from wearfair.strategies.fedavg import FedAvg
+from wearfair.strategies.pool import Predictor
+
+
+class LastLabel(Unsaveable):
+    name = "last-label"
+    unsaveable = "it is a control"
+    needs_delay = True
+    control: ClassVar[Control] = "last_label"
+
+    def predictor(self) -> Predictor:
+        baseline, manifest = FedAvg(self.job).predictor(), self.job.manifest
+        return lambda samples, _: np.eye(len(manifest.classes))[
+            label_controls(samples, str(manifest.label_delay), baseline(samples, None))[self.control]
+        ]
+
+
+class CommonestLabel(LastLabel):
+    name = "commonest-label"
+    control = "commonest_label"
+
+
+class PersonalOffset(LastLabel):
+    name = "personal-offset"
+    control = "personal_offset"
+
+
+class Position(Unsaveable):
+    name = "position"
+    unsaveable = "it is a control"
+    needs = "rows"
+
+    def predictor(self) -> Predictor:
+        pool = self.job.pool
+        assert pool
+        known = pool.samples.select(name for name, role in pool.roles.items() if role == "training")
+        return lambda samples, _: np.eye(len(known.classes))[by_position(known, samples)]
