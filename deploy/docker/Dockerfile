@@ -12,7 +12,7 @@ FROM build AS build-server
 RUN uv pip install .
 
 FROM build AS build-client
-RUN uv pip install -r phone-requirements.txt && uv pip install --no-deps .
+RUN uv pip install -r phone-requirements.txt && uv pip install --no-deps 'flwr>=1.42,<1.43' .
 
 FROM python:3.11-slim AS base
 RUN useradd --uid 10001 --create-home wearfair && install -d -o wearfair -m 0700 /data

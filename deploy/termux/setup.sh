@@ -7,7 +7,7 @@ set -eu
 here=$(dirname "$(realpath "$0")")
 home=$HOME/wearfair
 
-# The large libraries come built. Rust and the C tools build the small ones, such as pydantic-core.
+# The large libraries come built. Rust builds only pydantic-core and safetensors, and clang pycryptodome.
 pkg install -y tur-repo
 pkg install -y python python-numpy python-torch python-grpcio python-cryptography python-polars \
     rust build-essential libuv jq termux-api
@@ -15,8 +15,10 @@ pkg install -y python python-numpy python-torch python-grpcio python-cryptograph
 python -m venv --system-site-packages "$home/venv"
 ANDROID_API_LEVEL=$(getprop ro.build.version.sdk)
 export ANDROID_API_LEVEL
-"$home/venv/bin/pip" install -r "$here/../phone-requirements.txt"
-"$home/venv/bin/pip" install --no-deps "$here/../.."
+# Where Termux's build of a large library does not fit, fail at once rather than compile it for hours.
+"$home/venv/bin/pip" install --only-binary numpy,torch,grpcio,cryptography,polars,polars-runtime-32 \
+    -r "$here/../phone-requirements.txt"
+"$home/venv/bin/pip" install --no-deps 'flwr>=1.42,<1.43' "$here/../.."
 
 mkdir -p "$home/bin" "$HOME/.termux/boot"
 install -m 700 "$here/charging.sh" "$home/bin/charging"

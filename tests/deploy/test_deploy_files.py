@@ -1,10 +1,12 @@
 """Each file in deploy/, by its own program where that is installed."""
 
+import re
 import shutil
 import ssl
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import requires
 from pathlib import Path
 
 import httpx
@@ -48,11 +50,28 @@ def test_compose_accepts_its_file():
     accepts("docker-compose", "--file", DEPLOY / "docker" / "compose.yaml", "config", "--quiet")
 
 
-def test_a_phone_asks_for_the_versions_that_the_package_does():
+def test_a_phone_asks_for_the_versions_that_the_package_and_flower_do():
     lines = (DEPLOY / "phone-requirements.txt").read_text().splitlines()
-    phone = {Requirement(line) for line in lines if not line.startswith("#")}
+    phone = {
+        wanted.name: wanted for wanted in map(Requirement, filter(lambda line: line[:1].isalpha(), lines))
+    }
     package = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert phone < set(map(Requirement, package))
+    asked = [wanted for wanted in map(Requirement, [*package, *requires("flwr")]) if not wanted.marker]
+    assert phone.keys() <= {wanted.name for wanted in asked} - {"uv", "flwr"}
+    for wanted in asked:
+        if wanted.name in phone:
+            limits = {limit for limit in wanted.specifier if limit.operator.startswith("<")}
+            assert limits <= set(phone[wanted.name].specifier)
+        if wanted.name == "flwr":
+            for file in (
+                "phone-requirements.txt",
+                "termux/setup.sh",
+                "docker/Dockerfile",
+                "../docs/phones.md",
+            ):
+                assert Requirement(re.search(r"'(flwr.*?)'", (DEPLOY / file).read_text())[1]) == wanted
+    termux = {"polars": "1.41.0", "torch": "2.11.0", "numpy": "2.4.0", "cryptography": "50.0.0"}
+    assert all(version in phone[name].specifier for name, version in termux.items())
 
 
 @needs("nginx")

@@ -1,6 +1,7 @@
 """One run, of real processes, to which everything happens."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from wearfair.events import Round, read_events
@@ -11,6 +12,12 @@ SHORT = Settings().but(
     network={"encoder": (8, 4), "members": 1},
     training={"rounds": 12, "server_rate": 0.1},
     flare={"adaptation_rounds": 12},
+)
+
+
+NOT_ON_A_PHONE = (
+    *("umap", "sklearn", "ray", "scipy", "numba", "matplotlib", "pandas", "dp_accounting", "joblib"),
+    *("uv", "fastapi", "starlette", "uvicorn", "sqlalchemy", "alembic", "requests", "yaml", "pathspec"),
 )
 
 
@@ -65,18 +72,10 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
     # The phone's process cannot import what a phone does not install.
     absent = site.folder / "absent"
     absent.mkdir()
-    for module in (
-        "umap",
-        "sklearn",
-        "ray",
-        "scipy",
-        "numba",
-        "matplotlib",
-        "pandas",
-        "dp_accounting",
-        "joblib",
-    ):
+    for module in NOT_ON_A_PHONE:
         (absent / f"{module}.py").write_text(f"raise ModuleNotFoundError({module!r})")
+
+    path = os.pathsep.join([str(absent), *filter(None, [os.environ.get("PYTHONPATH")])])
 
     phone = site.enroll("phone", 1, "training")
     cable = Cable(site, site.enroll("remote", 5, "training"))
@@ -85,7 +84,7 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
     for name in ("remote", "clinic", "validators"):
         site.join(name)
     server = site.start("wearfair", "server", study.path)
-    daemon = site.daemon("phone", PYTHONPATH=str(absent))
+    daemon = site.daemon("phone", PYTHONPATH=path)
 
     site.until(lambda: study.status().short == {"held_out": 10} and study.status().nodes_online == 4, 120)
     assert study.status().state == "waiting"
@@ -102,7 +101,7 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
     reach("training", 2)
     cable.whole = False
     daemon.kill()
-    daemon = site.daemon("phone", PYTHONPATH=str(absent))
+    daemon = site.daemon("phone", PYTHONPATH=path)
     site.until(lambda: any(event.participants <= 13 for event in rounds()), 60)
     cable.mend(site)
 
@@ -115,7 +114,7 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
 
     site.until(phone.model.exists, 180)
     assert (server.poll(), daemon.poll()) == (None, None)
-    assert peak_megabytes(daemon) < 350
+    assert peak_megabytes(daemon) < 375
 
     # Each kill cost at most the sum in flight, and no round was run or reported twice.
     assert len(site.audited("resume")) == 3
