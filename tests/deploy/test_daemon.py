@@ -38,10 +38,12 @@ def test_new_rows_are_picked_up_and_a_spoilt_file_loses_nothing(site, clinics, c
         rows.write("north-0,tense,90,80\n")
     assert count_classes().values.tolist() == [200, 201]
     with site.data("north").open("a") as rows:
-        rows.write("north-0,no such class,90,80\n")
-    assert count_classes().values.tolist() == [200, 201]
+        rows.write("north-0,no such class,90,80\nnorth-0,tense,90,80\nnorth-0,tense,90,8")
+    site.until(lambda: len(site.audited("problems")) == 1)  # it has dialled again to say so
+    assert count_classes().values.tolist() == [200, 202]
     site.data("north").unlink()
-    assert count_classes().values.tolist() == [200, 201]
+    site.until(lambda: len(site.audited("problems")) == 2)
+    assert count_classes().values.tolist() == [200, 202]
 
 
 def test_new_rows_wait_for_the_end_of_training(site, clinics, count_classes):
@@ -125,15 +127,17 @@ def test_it_takes_part_only_while_the_condition_holds(site, fleet, caplog):
     site.until(lambda: not fleet.get_node_ids())
 
 
-def test_it_waits_for_its_first_row(site, fleet, caplog):
-    caplog.set_level("INFO", "wearfair")
+def test_it_waits_for_its_first_row(site, fleet):
+    def held():
+        replies = fleet.send_and_receive([Message(RecordDict(), site.node("ada"), HELLO)], timeout=30)
+        return [reply.content["participants"]["training"] for reply in replies if reply.has_content()]
+
     site.enroll("ada")
     site.data("ada").write_text("participant,label,pulse,steps\n")
     site.join("ada", every=0.1)
-    site.until(lambda: "has rows" in caplog.text)
-    assert not fleet.get_node_ids()
+    site.until(lambda: held() == [0])
     site.data("ada").write_text("participant,label,pulse,steps\nada-0,calm,60,100\n")
-    site.until(fleet.get_node_ids)
+    site.until(lambda: held() == [1])
 
 
 def test_raw_recordings_become_rows_as_they_grow(site, shared):
@@ -159,9 +163,6 @@ def test_mistakes_at_the_start_are_named(site, clinics):
     site.enroll("ada")
     with pytest.raises(UserError, match="'is-it-charging' cannot be run"):
         site.join("ada", conditions=["is-it-charging"]).result(30)
-    site.data("ada").write_text("participant,label,pulse\nada,calm,60\n")
-    with pytest.raises(UserError, match="steps"):
-        site.join("ada").result(30)
 
 
 def test_a_copied_kit_is_made_private_again(site, fleet):

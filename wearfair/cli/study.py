@@ -120,6 +120,7 @@ def status(
     """Say where a study's run stands."""
     from wearfair.roles import tally
     from wearfair.study.folder import Study
+    from wearfair.study.problems import explain_node_problems
     from wearfair.study.releases import Releases
 
     opened = Study(study)
@@ -145,6 +146,8 @@ def status(
     for name, fact in facts.items():
         if fact:
             typer.echo(f"{name:<9} {fact}")
+    for problem in filter(None, [now.running and now.settings_problem, *explain_node_problems(opened)]):
+        typer.echo(f"{'Problem':<9} {problem}")
     if now.state == "monitoring":
         from wearfair.report.live import standing
         from wearfair.study.snapshot import of_study

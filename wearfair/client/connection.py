@@ -3,11 +3,14 @@
 import asyncio
 import logging
 import random
+import secrets
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
@@ -33,13 +36,13 @@ STEADY = 2.0
 """A connection that lasts this many seconds starts the waits afresh."""
 
 
-async def stay_connected(kit: Kit, answer: Answer) -> None:
+async def stay_connected(kit: Kit, answer: Answer, problems: Collection[protocol.Problem] = ()) -> None:
     """Answer the server's messages until cancelled, or until the server refuses the kit for good."""
     waits = _waits()
     while True:
         opened = float("inf")
         try:
-            async with dial(kit) as socket:
+            async with dial(kit, problems) as socket:
                 opened = time.monotonic()
                 log.info("Connected to %s.", kit.address)
                 await _converse(socket, answer)
@@ -61,11 +64,11 @@ def _waits() -> Iterator[float]:
     return (random.uniform(wait / 2, wait) for wait in backoff(FIRST_WAIT, FIRST_WAIT, LONGEST_WAIT, 2))
 
 
-def dial(kit: Kit) -> connect:
+def dial(kit: Kit, problems: Collection[protocol.Problem] = ()) -> connect:
     return connect(
         f"wss://{kit.address}{protocol.STREAM}",
         ssl=ssl.create_default_context(cafile=kit.authority),  # trusts this study's server and no other
-        additional_headers=credentials(kit),
+        additional_headers=credentials(kit) | {protocol.PROBLEMS_HEADER: ",".join(sorted(problems))},
         proxy=None,
         compression=None,  # masked numbers don't compress
         max_size=protocol.MAX_MESSAGE,
@@ -83,7 +86,15 @@ def credentials(kit: Kit) -> dict[str, str]:
         protocol.SIGNATURE_HEADER: b64encode(key.sign(now.encode(), ec.ECDSA(SHA256()))).decode(),
         protocol.SCHEMA_HEADER: kit.schema.digest(),
         protocol.MODEL_HEADER: kit.model_digest(),
+        protocol.VERSION_HEADER: str(protocol.VERSION),
+        protocol.DAEMON_HEADER: _daemon_name(kit.path),
     }
+
+
+@cache
+def _daemon_name(kit: Path) -> str:
+    """It is never written down, so a copy of the kit cannot have the same."""
+    return secrets.token_hex(8)
 
 
 async def _converse(socket: ClientConnection, answer: Answer) -> None:

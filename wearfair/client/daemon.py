@@ -7,15 +7,18 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from flwr.app import Context, Message, RecordDict
 
 from wearfair.client.connection import stay_connected
 from wearfair.client.data_files import Files
-from wearfair.client.phone import app, data_files, keep_faults_private
+from wearfair.client.phone import app, data_files, keep_faults_private, log_sent
 from wearfair.errors import UserError
 from wearfair.files import locked
+from wearfair.study.protocol import Problem
 
 log = logging.getLogger("wearfair")
 
@@ -23,8 +26,15 @@ CONDITION_SECONDS = 20
 """A condition that takes longer to check does not hold."""
 
 
+class _Offer(NamedTuple):
+    """The daemon dials again whenever this changes, and so the server learns of it."""
+
+    participants: tuple[str, ...]
+    problems: frozenset[Problem]
+
+
 async def take_part(files: Files, *, conditions: Sequence[str] = (), every: float = 30) -> None:
-    """Stay connected while there are rows and all `conditions` succeed, checked `every` so many seconds."""
+    """Stay connected while all `conditions` succeed, checked `every` so many seconds."""
     commands = [_command(condition) for condition in conditions]
     config = {name: str(path) for name, path in vars(files).items() if path}
     # The state holds only the keys of the secure sum in flight, which are safer lost than written down.
@@ -38,22 +48,30 @@ async def take_part(files: Files, *, conditions: Sequence[str] = (), every: floa
     async def answer(message: Message) -> Message:
         return await in_worker(keep_faults_private, message, context, app)  # the app raises on unknown types
 
-    async def offer() -> tuple[str, ...] | str:
-        """The participants who can take part now, or else the reason that none can."""
-        participants: tuple[str, ...] = (await in_worker(held.node)).samples.participants
+    async def offer() -> _Offer | str:
+        """What the node has for the server, or else the reason that it stays away."""
+        node = await in_worker(held.latest)
         for command in commands:
             if not await asyncio.to_thread(_succeeds, command):
                 return f"Resting until `{shlex.join(command)}` succeeds."
-        return participants or f"Resting until {files.data} has rows."
+        return _Offer(node.samples.participants, await in_worker(held.problems))
+
+    async def attend(offered: _Offer | str) -> None:
+        if isinstance(offered, str):
+            log.info("%s", offered)
+            await asyncio.Event().wait()
+        else:
+            if offered.problems:
+                with suppress(OSError):  # a full disk is among the problems to tell
+                    await in_worker(
+                        log_sent, held.kit, {"sent": "problems", "codes": sorted(offered.problems)}
+                    )
+            await stay_connected(held.kit, answer, offered.problems)
 
     with locked(files.kit / ".lock", busy=f"A daemon is already running with {files.kit}."):
         latest = await offer()
         while True:
-            if isinstance(offered := latest, str):
-                log.info("%s", offered)
-            session = asyncio.ensure_future(
-                asyncio.Event().wait() if isinstance(offered, str) else stay_connected(held.kit, answer)
-            )
+            session = asyncio.ensure_future(attend(offered := latest))
             try:
                 while latest == offered:
                     if (await asyncio.wait([session], timeout=every))[0]:

@@ -1,22 +1,29 @@
-"""A node's rows and attributes, read again whenever their files change."""
+"""A node's rows and attributes: as their files now have them, or as they were fixed for a run."""
 
 import logging
-import time
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
 from wearfair.client.node import Node
+from wearfair.client.run_rows import fix_rows, fixed_for, read_fixed
+from wearfair.client.usable_rows import UsableRows, read_strictly, read_usable_rows
 from wearfair.data.attributes import read_attributes
-from wearfair.data.samples import Columns, read_samples
-from wearfair.data.tables import Source
+from wearfair.data.samples import Columns
 from wearfair.errors import UserError
 from wearfair.files import stamp
 from wearfair.study.kit import Kit
+from wearfair.study.protocol import Problem
 
 log = logging.getLogger("wearfair")
 
-QUIET = 900.0
-"""A training run that has asked nothing for this many seconds is taken to be over."""
+LEAST_ROOM = 2**20
+"""With fewer bytes free, the kit's disk counts as full."""
 
 
 @dataclass(frozen=True)
@@ -33,55 +40,106 @@ class Files:
 class DataFiles:
     def __init__(self, files: Files) -> None:
         self.kit, self._files = Kit(files.kit), files
-        self._node: Node | None = None
+        schema = self.kit.schema
+        no_rows = pl.DataFrame(
+            schema=dict.fromkeys(
+                [schema.columns.participant, schema.columns.time, *schema.features], pl.String
+            )
+        )
+        self._latest = Node(read_strictly(no_rows, schema), {}, folder=self.kit.path)
         self._seen: object = None
-        self._still_until = 0.0
+        self._fixed: dict[Path, Node] = {}
+        self._run: int | None = None
+        self._problems: dict[Problem, str] = {}
 
-    def hold_still(self, training: bool) -> None:
-        """New rows wait while a run trains: two of its sums that differed by them alone would show them."""
-        self._still_until = time.monotonic() + QUIET if training else 0.0
+    def answer_for(self, run: int | None, *, fix: bool = False) -> None:
+        """Have `node` give the rows of `run`, or with None the latest. If told to, fix those that aren't."""
+        self._run = run
+        if fix and run is not None and not fixed_for(self.kit, run) and self.latest().samples.participants:
+            with self._using_kit():
+                fix_rows(self.kit, run, self._latest)
 
     def node(self) -> Node:
-        """From the files as they are now or, while one is unreadable, as they last were."""
-        if self._node is None:
-            self._seen, self._node = self._stamps(), self._read()
-        elif time.monotonic() > self._still_until:
-            try:
-                if self._seen != (seen := self._stamps()):
-                    self._seen = seen
-                    self._node = self._read()
-            except (UserError, OSError) as error:
-                log.warning("%s Going on with the rows read before.", error)
-        return self._node
+        if self._run is None or not (folder := fixed_for(self.kit, self._run)):
+            return self.latest()
+        if folder not in self._fixed:
+            with self._using_kit():
+                self._fixed = {folder: read_fixed(self.kit, folder)}
+        return self._fixed[folder]
+
+    def latest(self) -> Node:
+        """From the files as they are now or, while they are unreadable, as they last were."""
+        try:
+            if self._seen != (seen := self._stamps()):
+                self._seen = seen
+                self._latest = self._read()
+                self._note(Problem.DATA_UNREADABLE, "")
+        except Exception as error:  # nothing that a file holds may end the daemon
+            if isinstance(error, OSError):  # which may pass without the file changing
+                self._seen = None
+            plan = "Going on with the rows read before." if self._latest.roles else "Waiting for rows."
+            self._note(Problem.DATA_UNREADABLE, f"{error} {plan}")
+        return self._latest
+
+    def problems(self) -> frozenset[Problem]:
+        """All that the operator is told. The details may quote a row, and go only to the owner's log."""
+        writable = os.access(self.kit.path, os.W_OK) and shutil.disk_usage(self.kit.path).free >= LEAST_ROOM
+        return frozenset([*self._problems, *([] if writable else [Problem.KIT_UNUSABLE])])
+
+    def _note(self, problem: Problem, details: str) -> None:
+        """Without `details`, the problem is over."""
+        if details and details != self._problems.get(problem):
+            log.warning("%s", details)
+        self._problems = {code: text for code, text in (self._problems | {problem: details}).items() if text}
+
+    @contextmanager
+    def _using_kit(self) -> Iterator[None]:
+        """The task fails with the kit, since to answer it from other rows would show the difference."""
+        try:
+            yield
+        except Exception as error:
+            self._note(Problem.KIT_UNUSABLE, f"Cannot keep this run's rows in {self.kit.run_rows}: {error}")
+            raise
+        self._note(Problem.KIT_UNUSABLE, "")
 
     def _stamps(self) -> dict[Path, object]:
         files = self._files
-        watched = [files.data, *files.data.rglob("*"), *filter(None, [files.attributes])]
+        watched = [files.data, *files.data.rglob("*"), *filter(None, [files.attributes, files.recipe])]
         return {path: stamp(path) for path in watched if path.is_file()}
 
     def _read(self) -> Node:
-        files, schema = self._files, self.kit.schema
-        rows: Source = files.data
         notes: list[str] = []
-        if files.recipe:
-            from wearfair.data.prepare import prepare  # its readers cost memory that most phones need not pay
-
-            card = self.kit.card
-            prepared = prepare(
-                files.data, files.recipe, participant=card.name if len(card.roles) == 1 else None
-            )
-            rows, notes = prepared.samples, list(prepared.notes)
-        columns = Columns() if files.recipe else schema.columns
-        samples = read_samples(rows, columns=columns, features=schema.features, classes=schema.classes)
+        samples, fault = self._read_rows(notes)
+        self._note(Problem.ROWS_SKIPPED, fault and f"Skipping the rows that cannot be read. {fault}")
         people = samples.participants
-        attributes = (
-            read_attributes(
-                files.attributes, participants=people, participant_column=columns.participant, notes=notes
-            )
-            if files.attributes
-            else None
-        )
-        for note in (*notes, *samples.notes) if self._node is None else ():
+        attributes = self._read_attributes(people, notes)
+        for note in () if self._latest.roles else (*notes, *samples.notes):
             log.info("%s", note)
-        log.info("Read %d rows of %d participant(s) from %s.", len(samples.y), len(people), files.data)
+        log.info("Read %d rows of %d participant(s) from %s.", len(samples.y), len(people), self._files.data)
         return Node(samples, self.kit.roles(people), attributes, folder=self.kit.path)
+
+    def _read_rows(self, notes: list[str]) -> UsableRows:
+        files, card = self._files, self.kit.card
+        if not files.recipe:
+            return read_usable_rows(files.data, self.kit.schema)
+        from wearfair.data.prepare import prepare  # its readers cost memory that most phones need not pay
+
+        prepared = prepare(files.data, files.recipe, participant=card.name if len(card.roles) == 1 else None)
+        notes += prepared.notes
+        names = dict(zip(vars(Columns()).values(), vars(self.kit.schema.columns).values(), strict=True))
+        return read_usable_rows(prepared.samples.rename(names, strict=False), self.kit.schema)
+
+    def _read_attributes(self, people: tuple[str, ...], notes: list[str]) -> pl.DataFrame | None:
+        if not (file := self._files.attributes):
+            return None
+        who = self.kit.schema.columns.participant
+        try:
+            attributes = read_attributes(file, participants=people, participant_column=who, notes=notes)
+        except (UserError, OSError) as error:
+            self._note(Problem.ATTRIBUTES_UNREADABLE, f"{error} Going on with any attributes read before.")
+            if (before := self._latest.attributes) is None:
+                return None
+            everyone = pl.DataFrame({"participant": people}, {"participant": pl.String})
+            return everyone.join(before, on="participant", how="left", maintain_order="left")
+        self._note(Problem.ATTRIBUTES_UNREADABLE, "")
+        return attributes

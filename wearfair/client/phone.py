@@ -5,6 +5,7 @@ import logging
 import math
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -47,13 +48,17 @@ def _load_node(context: Context) -> Node:
 def _keep_log(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Write down every reply for the phone's owner, before it leaves."""
     reply = call_next(message, context)
-    entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **_describe(message, reply)}
-    rotation = RotatingFileHandler(_kit(context).sent, maxBytes=LOG_BYTES, backupCount=1)
+    log_sent(_kit(context), _describe(message, reply))
+    return reply
+
+
+def log_sent(kit: Kit, what: Mapping[str, object]) -> None:
+    entry = {"time": datetime.now(UTC).isoformat(timespec="seconds"), **what}
+    rotation = RotatingFileHandler(kit.sent, maxBytes=LOG_BYTES, backupCount=1)
     rotation.namer = lambda name: name.removesuffix(".jsonl.1") + ".1.jsonl"
     rotation.handleError = _withhold  # type: ignore[method-assign]
     with closing(rotation):
         rotation.emit(logging.makeLogRecord({"msg": json.dumps(entry)}))
-    return reply
 
 
 def _withhold(record: logging.LogRecord) -> None:
@@ -91,15 +96,26 @@ def keep_faults_private(message: Message, context: Context, call_next: ClientApp
         return Message(Error(0, "the node failed; its own log says why"), reply_to=message)
 
 
+def _choose_rows(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """Only monitoring sees the latest rows. Any other task sees its run's, which the first of them fixes."""
+    named = message.metadata.group_id
+    run = int(named) if named.isdecimal() else None
+    if "task" not in message.content:
+        data_files(context).answer_for(run)
+    elif read_request(message).task.share.purpose == "monitoring":
+        data_files(context).answer_for(None)
+    else:
+        data_files(context).answer_for(run or 0, fix=True)
+    return call_next(message, context)
+
+
 def _mask_answers(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     if message.metadata.message_type == RELEASE:
         return call_next(message, context)
-    if "task" in message.content:
-        data_files(context).hold_still(read_request(message).task.share.purpose != "monitoring")
     return secure_mod(_load_node, MIN_PARTICIPANTS)(message, context, call_next)
 
 
-app = client_app(_load_node, [_keep_log, keep_faults_private, _mask_answers])
+app = client_app(_load_node, [_keep_log, keep_faults_private, _choose_rows, _mask_answers])
 
 
 @app.query("release")

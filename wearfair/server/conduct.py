@@ -1,14 +1,15 @@
 """A deployed study from start to end: wait for enrolment, train, release and monitor, and train again."""
 
-import itertools
 import logging
 import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, TypeVar, cast
 
 from flwr.app import Context, Message
@@ -20,15 +21,17 @@ from wearfair.files import locked, write_atomically
 from wearfair.model.model import MANIFEST, Manifest, Model
 from wearfair.roles import MIN_PARTICIPANTS, ROLES
 from wearfair.server.app import Trained, server_app, train
+from wearfair.server.next_run import next_settings
 from wearfair.server.operations import operate
 from wearfair.server.page import page
 from wearfair.server.progress import Progress
+from wearfair.server.run_grid import RunGrid
 from wearfair.server.serving import serving
 from wearfair.settings import Settings
-from wearfair.strategies import strategy_named
 from wearfair.strategies.job import Job
 from wearfair.strategies.noise_limits import noise_warning
 from wearfair.study.folder import Study
+from wearfair.study.protocol import MAX_MESSAGE
 from wearfair.sums.federation import Federation, NoSum, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
@@ -55,13 +58,12 @@ class StudyRunner:
     def __init__(self, study: Study, grid: Grid) -> None:
         self.study, self.grid = study, grid
         self.progress = Progress(study, grid)
-        self._read_settings()
+        # Once a run has begun, a bad edit of `training.toml` must not keep the server from resuming it.
+        begun = max(study.path.glob("runs/*/settings.toml"), default=None)
+        self._open_ledger(Settings.of(begun) if begun else next_settings(study))
 
-    def _read_settings(self) -> None:
-        """Take up `training.toml` as it is now, unless it breaks what participants were promised."""
-        self.settings = Settings.of(self.study.training_file)
-        strategy_named(self.settings.strategy)
-        self.ledger = Ledger(self.study.path / "privacy.json", self.settings.privacy.budget)
+    def _open_ledger(self, settings: Settings) -> None:
+        self.ledger = Ledger(self.study.ledger_file, settings.privacy.budget)
 
     def conduct(self) -> None:
         study = self.study
@@ -70,11 +72,43 @@ class StudyRunner:
             self.progress.published(),
         ):
             study.record("start")
-            for run in itertools.count(study.latest_run):
-                trained = self.train(run)
-                settings = Settings.of(study.run_folder(run) / "settings.toml")
-                self.progress.update(state="monitoring")
-                self.persist(partial(operate, study, run, trained, self.federation, settings))
+            run, pause = study.latest_run, 1.0
+            while True:
+                sums = self.progress.status.sums
+                try:
+                    self._conduct_run(run)
+                    run += 1
+                except (UserError, OSError) as error:
+                    pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, 600)
+                    self._wait_out(error, pause)
+
+    def _conduct_run(self, run: int) -> None:
+        trained = self.train(run)
+        settings = Settings.of(self.study.run_folder(run) / "settings.toml")
+        self.progress.update(state="monitoring")
+        self.persist(partial(operate, self.study, run, trained, self.federation, settings))
+
+    def _wait_out(self, error: Exception, pause: float) -> None:
+        """A full disk or a damaged file stops the run, but neither the page nor the delivery of models."""
+        log.error("The run has stopped, and will be tried again. %s", error)
+        self.study.record("fail", reason=str(error))
+        self.progress.update(state="failed", problem=str(error))
+        time.sleep(pause)
+        while not self._has_room():  # a sum that cannot be saved would be asked for, and paid for, twice
+            time.sleep(1)
+        self.progress.update(problem="")
+
+    def _has_room(self) -> bool:
+        with suppress(OSError), TemporaryFile(dir=self.study.path) as probe:
+            probe.write(bytes(MAX_MESSAGE))
+            return True
+        return False
+
+    def _wait_for_settings(self) -> Settings:
+        while True:
+            with suppress(UserError):  # the status says what is wrong
+                return next_settings(self.study)
+            time.sleep(1)
 
     def train(self, run: int) -> Trained:
         """The models of `run`: from its folder if it has ended, or else from where its journal stops."""
@@ -87,9 +121,9 @@ class StudyRunner:
         resumed = (folder / "settings.toml").exists()
         self.gather(self.study.settings.quorum if resumed else 1.0)
         if not resumed:  # a run keeps the settings with which it began
-            self._read_settings()
+            self._open_ledger(settings := self._wait_for_settings())
             folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / "settings.toml", self.settings.toml())
+            write_atomically(folder / "settings.toml", settings.toml())
         self.study.record("resume" if resumed else "train", run=run)
         budget, online = self.ledger.budget, self.progress.status.participants["training"]
         if budget and (warning := noise_warning(budget, online, len(schema.features))):
@@ -118,7 +152,11 @@ class StudyRunner:
     def federation(self, journal: Journal | None = None) -> Federation:
         study = self.study.settings
         rules = Rules(MIN_PARTICIPANTS, study.quorum, study.sample, study.deadline, attempts=20, pause=0.1)
-        return Federation(self.grid, rules, self.progress.secure_sum, journal, self.ledger)
+        # Training, the gate and the audit keep their journals in the run's folder, and monitoring does not.
+        run = self.progress.status.run
+        in_run = journal and journal.folder and journal.folder.parent == self.study.run_folder(run)
+        grid = cast(Grid, RunGrid(self.grid, run)) if in_run else self.grid
+        return Federation(grid, rules, self.progress.secure_sum, journal, self.ledger)
 
     def persist(self, work: Callable[[], T]) -> T:
         """Do `work`, and whenever too few nodes answer it, say so, wait for them and do it again."""

@@ -15,7 +15,9 @@ from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
 from wearfair.events import Event, EventLog, Listener, Note, Round, as_line
-from wearfair.files import write_atomically
+from wearfair.files import stamp, write_atomically
+from wearfair.server.chore import Chore
+from wearfair.server.next_run import settings_problem
 from wearfair.study.folder import Study
 from wearfair.study.status import HEARTBEAT, Status
 from wearfair.sums.aggregator import Accept
@@ -30,6 +32,9 @@ class Progress:
         self._study, self._grid = study, grid
         self._secure_sum = SecureSum()
         self.status = Status(state="waiting")
+        self._writing = Chore("write the status")
+        self._settings_seen: object = False
+        self._settings_problem = ""
 
     def update(self, **changes: Any) -> None:
         self.status = self.status.model_copy(update=changes)
@@ -49,7 +54,8 @@ class Progress:
             ended.set()
             writer.join()
             self.update(state="failed" if self.status.state == "failed" else "stopped")
-            self._write(nodes_online=0)
+            with self._writing:
+                self._write(nodes_online=0)
 
     def secure_sum(
         self, grid: Grid, request: Request[Task], nodes: Mapping[int, int], accept: Accept, timeout: float
@@ -108,13 +114,30 @@ class Progress:
         return listen
 
     def _publish(self, ended: threading.Event) -> None:
-        shown, due = None, 0.0
+        shown, due, checking = None, 0.0, Chore("check training.toml")
         while not ended.wait(0.25):
-            now = self.status, len(list(self._grid.get_node_ids()))
-            if now != shown or time.monotonic() > due:
-                self._write(nodes_online=now[1])
-                shown, due = now, time.monotonic() + HEARTBEAT - 1
+            with checking:
+                self._check_settings()
+            with self._writing:
+                now = self.status, self._settings_problem, len(list(self._grid.get_node_ids()))
+                if now != shown or time.monotonic() > due:
+                    self._write(nodes_online=now[-1])
+                    shown, due = now, time.monotonic() + HEARTBEAT - 1
+
+    def _check_settings(self) -> None:
+        """Tell of a bad edit at once, although it matters only when the next run begins."""
+        file = self._study.training_file
+        if self._settings_seen != (seen := stamp(file) if file.exists() else None):
+            self._settings_seen, self._settings_problem = seen, settings_problem(self._study)
+            if self._settings_problem:
+                log.warning("%s", self._settings_problem)
 
     def _write(self, nodes_online: int) -> None:
-        status = self.status.model_copy(update={"updated": time.time(), "nodes_online": nodes_online})
-        write_atomically(self._study.status_file, status.model_dump_json(indent=1))
+        now = {
+            "updated": time.time(),
+            "nodes_online": nodes_online,
+            "settings_problem": self._settings_problem,
+        }
+        write_atomically(
+            self._study.status_file, self.status.model_copy(update=now).model_dump_json(indent=1)
+        )

@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import cast
 
 from cryptography.exceptions import InvalidSignature
@@ -12,17 +13,20 @@ from limits import RateLimitItemPerSecond
 from limits.storage import MemoryStorage
 from limits.strategies import FixedWindowRateLimiter
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
 from wearfair.files import stamp
+from wearfair.server.copied_kits import CopiedKits
 from wearfair.server.fleet import DaemonConnection, Fleet
+from wearfair.server.problem_log import ProblemLog
 from wearfair.server.superlink import ROUTES, RequestRefused
 from wearfair.study import protocol
 from wearfair.study.folder import EnrolledNode, Study
-from wearfair.study.protocol import MAX_MESSAGE, HangUp
+from wearfair.study.protocol import MAX_MESSAGE, HangUp, Problem
 
 CLOCK_TOLERANCE = 300
 """Seconds by which a node's clock may be ahead or behind."""
@@ -37,6 +41,8 @@ class PublicPort:
         self._register_stamp: object = None
         self._members: dict[str, EnrolledNode] = {}
         self._rates = FixedWindowRateLimiter(MemoryStorage())
+        self._copies = CopiedKits()
+        self.problems = ProblemLog(study)
         self.models: dict[int, str] = {}
         """The digest of the released model that each node is known to hold."""
         self.app = Starlette(
@@ -68,11 +74,11 @@ class PublicPort:
         await socket.accept()  # a refusal is a close frame, whose reason reaches the phone's owner
         try:
             member = await self._identify(socket)
-            if socket.headers.get(protocol.SCHEMA_HEADER) != self._study.schema.digest():
-                raise RequestRefused(409, "The study's schema differs from this kit's. Ask for a new kit.")
+            await self._vet_daemon(member.node, socket.headers)
         except RequestRefused as refusal:
             self._record(socket, str(refusal))
-            await socket.close(HangUp.FOR_GOOD if refusal.status == 401 else HangUp.FOR_NOW, str(refusal))
+            for_good = refusal.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.UPGRADE_REQUIRED)
+            await socket.close(HangUp.FOR_GOOD if for_good else HangUp.FOR_NOW, str(refusal))
             return
 
         connections, node, connection = self._fleet.connections, member.node, DaemonConnection(socket)
@@ -90,12 +96,34 @@ class PublicPort:
                 del connections[node]
                 self._fleet.link.drop(node)
 
+    async def _vet_daemon(self, node: int, headers: Headers) -> None:
+        """Take note of its problems, and refuse it if it cannot take part."""
+        version = headers.get(protocol.VERSION_HEADER, "")
+        if version != str(protocol.VERSION):
+            self.problems.set(node, [Problem.OTHER_VERSION])
+            if version.isdecimal() and int(version[:9]) > protocol.VERSION:
+                raise RequestRefused(409, "The server runs an older wearfair. Its operator must upgrade it.")
+            raise RequestRefused(
+                426, "Upgrade wearfair on this device, then start it again with the same kit."
+            )
+        if headers.get(protocol.SCHEMA_HEADER) != self._study.schema.digest():
+            raise RequestRefused(409, "The study's schema differs from this kit's. Ask for a new kit.")
+        if self._copies.is_copied(node, headers.get(protocol.DAEMON_HEADER, "")[:32]):
+            self.problems.set(node, [Problem.KIT_COPIED])
+            reason = "This kit runs on two devices. Stop one, and the other is let in after five minutes."
+            if other := self._fleet.connections.get(node):
+                await other.hang_up(HangUp.FOR_NOW, reason)
+            raise RequestRefused(409, reason)
+        told = headers.get(protocol.PROBLEMS_HEADER, "").split(",")
+        self.problems.set(node, (problem for problem in Problem if problem in told))
+
     async def _request(self, request: Request) -> Response:
         try:
             member = await self._identify(request)
             route = request.url.path.removeprefix(protocol.FLEET)
             if route == "activate-node":
                 self.models.pop(member.node, None)
+                self.problems.set(member.node, ())
             answer = self._fleet.link.call(route, member.node, await _body(request))
         except RequestRefused as refusal:
             self._record(request, str(refusal))

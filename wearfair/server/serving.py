@@ -20,14 +20,13 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from wearfair.errors import UserError
 from wearfair.files import locked
+from wearfair.server.chore import Chore
 from wearfair.server.delivery import ModelDelivery
 from wearfair.server.fleet import Fleet
 from wearfair.server.public_port import PublicPort
 from wearfair.server.superlink import SuperLink
 from wearfair.study.folder import Study
 from wearfair.study.protocol import MAX_MESSAGE, PING_SECONDS
-
-log = logging.getLogger("wearfair")
 
 MOST_CONNECTIONS = 10_000
 FIRST_REQUEST = 10.0
@@ -85,18 +84,21 @@ async def _run(
     up: Future[None],
 ) -> None:
     tasks = [asyncio.create_task(server.serve([bound])) for bound, server in servers.items()]
-    delivery, complaint = ModelDelivery(study, fleet, port.models), ""
+    delivery = ModelDelivery(study, fleet, port.models, port.problems)
+    relaying, admitting = Chore("relay messages"), Chore("follow the register")
+    delivering, reporting = Chore("deliver the model"), Chore("save nodes' problems")
     while not any(task.done() for task in tasks):
         if not up.done() and all(server.started for server in servers.values()):
             up.set_result(None)
-        try:
+        with relaying:
             fleet.link.relay(fleet.connections, fleet.ask)
             fleet.link.settle()
+        with admitting:
             await port.follow_register()
+        with delivering:
             delivery.deliver()
-        except Exception as error:  # such as a half-edited file, which must not end the service
-            if complaint != (complaint := str(error)):
-                log.error("%s", error)
+        with reporting:
+            port.problems.save()
         await asyncio.sleep(TICK)
     if up.done():
         await asyncio.gather(*tasks, return_exceptions=True)

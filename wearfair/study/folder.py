@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import logging
 import math
 import os
 import re
+import threading
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,6 +24,8 @@ from wearfair.study.kit import Kit, KitFile
 from wearfair.study.operating import MonitoringSettings, PageSettings
 from wearfair.study.schema import Schema
 from wearfair.study.status import Status
+
+log = logging.getLogger("wearfair")
 
 MOST_PARTICIPANTS = 100_000
 """In one kit, and in the enrolment that a server waits for."""
@@ -110,9 +114,12 @@ class Study:
         self.flower_app = path / "flower"
         self.register_file = path / "register.json"
         self.status_file = path / "status.json"
+        self.problems_file = path / "problems.json"
+        self.ledger_file = path / "privacy.json"
         self.audit_file = path / "audit.jsonl"
         self.released = path / "model"
         """A link to the model in use, which the server delivers to every node."""
+        self._unrecorded, self._recording = bytearray(), threading.Lock()
 
     @classmethod
     def create(cls, path: Path, schema: Schema, training: Settings | None = None, **chosen: Any) -> "Study":
@@ -195,12 +202,21 @@ class Study:
         self.record("revoke", name=name, node=member.node)
 
     def record(self, action: str, **details: object) -> None:
-        """Append a line to the audit log. Any process may, at any time: one appending write is atomic."""
+        """Append a line to the audit log. Any process may, at any time: one appending write is atomic.
+
+        What a full disk refuses is kept, and written before the next line.
+        """
         entry = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "action": action, **details}
-        with os.fdopen(
-            os.open(self.audit_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb", 0
-        ) as log:
-            log.write(json.dumps(entry).encode() + b"\n")
+        with self._recording:
+            self._unrecorded += json.dumps(entry).encode() + b"\n"
+            try:
+                with os.fdopen(
+                    os.open(self.audit_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "wb", 0
+                ) as file:
+                    while self._unrecorded:
+                        del self._unrecorded[: file.write(self._unrecorded)]
+            except OSError as error:
+                log.error("Cannot add %r to %s: %s.", action, self.audit_file, error.strerror)
 
     def status(self) -> Status:
         return read_document(self.status_file, Status) if self.status_file.exists() else Status()

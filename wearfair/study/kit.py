@@ -49,6 +49,7 @@ class Kit:
         self.model = path / "model"
         """The newest released model, once there is one."""
         self.sent = path / "sent.jsonl"
+        self.run_rows = path / "run-rows"
 
     @classmethod
     def create(cls, path: Path, card: KitFile, key: bytes, authority: bytes) -> "Kit":

@@ -4,7 +4,10 @@ A daemon holds one WebSocket among the fleet routes. The server sends a Flower m
 daemon answers in one. It proves its key as a stock SuperNode does, by signing the time.
 """
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum, auto
+
+VERSION = 2
+"""Rises whenever a daemon and a server of the version before could no longer work together."""
 
 FLEET = "/v1/fleet/"
 STREAM = FLEET + "stream"
@@ -20,9 +23,28 @@ SCHEMA_HEADER = "wearfair-schema"
 """The digest of the schema by which the daemon reads its rows."""
 MODEL_HEADER = "wearfair-model"
 """The digest of the released model that the daemon holds."""
+VERSION_HEADER = "wearfair-protocol"
+"""The daemon's `VERSION`. The first sent none."""
+DAEMON_HEADER = "wearfair-daemon"
+"""A random name that lasts as long as the daemon's process."""
+PROBLEMS_HEADER = "wearfair-problems"
+"""The daemon's `Problem`s, with commas between them."""
 
 RELEASE = "query.release"
 """The type of the message that carries a released model."""
+
+
+class Problem(StrEnum):
+    """All that the operator learns of what is wrong with a node. No text of the node's own goes with one."""
+
+    DATA_UNREADABLE = auto()
+    ROWS_SKIPPED = auto()
+    ATTRIBUTES_UNREADABLE = auto()
+    KIT_UNUSABLE = auto()
+    MODEL_NOT_INSTALLED = auto()
+    """The server finds this one and the rest for itself."""
+    OTHER_VERSION = auto()
+    KIT_COPIED = auto()
 
 
 class HangUp(IntEnum):

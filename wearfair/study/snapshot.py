@@ -1,17 +1,20 @@
 """How a study or a simulation stands at this moment, from its files alone. The page and metrics show this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from wearfair.errors import UserError
 from wearfair.events import BASELINE, Decision, Event, Round, read_events
 from wearfair.fairness.result import Audit
 from wearfair.files import read_document, stamp
 from wearfair.settings import Settings
 from wearfair.study.folder import Study
 from wearfair.study.monitoring_rounds import MonitoringRound, round_files
+from wearfair.study.problems import explain_node_problems
 from wearfair.study.releases import History, Releases
 from wearfair.study.status import Status
 from wearfair.sums.ledger import Entries
@@ -38,6 +41,8 @@ class Snapshot:
     history: History = field(default_factory=History)
     checks: Sequence[MonitoringRound] = ()
     every_hours: float = 0
+    problems: Sequence[str] = ()
+    """What the operator should see to, although the study goes on."""
 
     @property
     def healthy(self) -> bool:
@@ -66,26 +71,49 @@ class Snapshot:
 
 
 def of_study(study: Study) -> Snapshot:
+    """A file that is only shown is left out if it is damaged, and named among the problems."""
     status = study.status()
+    problems = [status.settings_problem] if status.settings_problem and status.running else []
+
+    @contextmanager
+    def optional(file: Path) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError):
+            problems.append(f"{file} is damaged, so what it holds is not shown.")
+
     report = max((file.parent for file in study.path.glob("runs/*/report.html")), default=None)
-    ledger, settings = (
-        current_document(study.path / "privacy.json", Entries),
-        current_document(study.training_file, Settings),
-    )
-    budget = ledger.budget if ledger else settings and settings.privacy.budget
+    events, audit, checks = list[Event](), None, list[MonitoringRound]()
+    with optional(study.events):
+        events = current_events(study.events)
+    if report:
+        with optional(report / "report.json"):
+            audit = current_document(report / "report.json", Audit)
+    for file in round_files(study):
+        with optional(file):
+            checks += filter(None, [current_document(file, MonitoringRound)])
+    with optional(study.problems_file):
+        problems += explain_node_problems(study)
+
+    ledger = current_document(study.ledger_file, Entries)
+    budget = ledger.budget if ledger else None
+    with suppress(UserError):  # the server says what is wrong with it
+        if not ledger and (settings := current_document(study.training_file, Settings)):
+            budget = settings.privacy.budget
     return Snapshot(
         name=study.path.resolve().name,
         subject=f"A study at {study.settings.address}, run {study.latest_run}",
         state=status.state if status.running or status.state == "failed" else "stopped",
-        events=current_events(study.events),
-        audit=current_document(report / "report.json", Audit) if report else None,
+        events=events,
+        audit=audit,
         report=report,
         epsilon=budget.epsilon if budget else None,
         status=status,
         epsilon_spent=ledger.epsilon_spent if ledger else 0 if budget else None,
         history=Releases(study).history(),
-        checks=[check for file in round_files(study) if (check := current_document(file, MonitoringRound))],
+        checks=checks,
         every_hours=study.settings.monitoring.every_hours,
+        problems=problems,
     )
 
 

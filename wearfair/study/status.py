@@ -20,6 +20,8 @@ class Status(BaseModel):
     state: State = "stopped"
     problem: str = ""
     """Why the run is held up or has failed."""
+    settings_problem: str = ""
+    """Why the next run could not begin with `training.toml` as it is."""
 
     run: int = 0
     """Counts from 1, and rises with each retraining."""

@@ -1,0 +1,28 @@
+"""The settings with which a study's next run would begin."""
+
+from wearfair.errors import UserError
+from wearfair.settings import Settings
+from wearfair.strategies import strategy_named
+from wearfair.study.folder import Study
+from wearfair.sums.ledger import Ledger
+
+
+def next_settings(study: Study) -> Settings:
+    """`training.toml` as it is now, unless it cannot be run or breaks what participants were promised."""
+    if not study.training_file.is_file():
+        raise UserError(f"{study.training_file} is missing.")
+    settings = Settings.of(study.training_file)
+    try:
+        strategy_named(settings.strategy)
+    except UserError as error:
+        raise UserError(f"{study.training_file}: {error}") from None
+    Ledger(study.ledger_file, settings.privacy.budget)
+    return settings
+
+
+def settings_problem(study: Study) -> str:
+    try:
+        next_settings(study)
+    except UserError as error:
+        return f"No new run can begin. {error}"
+    return ""
