@@ -55,6 +55,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Too few participants have been online for six hours.
+      - alert: WearfairProblems
+        expr: wearfair_problems > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A node or one of the study's files needs attention. `wearfair status` says which.
       - alert: WearfairTrainingStalled
         expr: >-
           increase(wearfair_sums_total[30m]) == 0
