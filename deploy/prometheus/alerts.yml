@@ -60,7 +60,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: A node or one of the study's files needs attention. `wearfair status` says which.
+          summary: A node or one of the study's files needs attention. The operator's page says which.
       - alert: WearfairTrainingStalled
         expr: >-
           increase(wearfair_sums_total[30m]) == 0

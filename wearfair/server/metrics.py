@@ -28,7 +28,7 @@ class Metrics:
         yield from self._training()
         yield from self._audit()
         if now.status:
-            yield _gauge("problems", "Of nodes and files, as `wearfair status` lists them", len(now.problems))
+            yield _gauge("problems", "Of nodes and of the study's files", len(now.problems))
             yield from _fleet(now.status)
             yield from self._releases(now.status)
             yield from self._monitoring()
