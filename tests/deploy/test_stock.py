@@ -4,7 +4,9 @@ import pytest
 import tomli_w
 from flwr.app import Message, RecordDict
 
+from wearfair.client.data_files import DataFiles, Files
 from wearfair.files import locked
+from wearfair.server.run_grid import RunGrid
 from wearfair.sums.task import HELLO
 
 
@@ -29,7 +31,10 @@ def test_a_stock_supernode_that_is_killed_gets_back_in_at_once_and_answers(site,
     assert owed.result(45).has_error()  # at its return: its last heartbeat holds for 60 s
 
     site.until(fleet.get_node_ids)
-    [reply] = fleet.send_and_receive([Message(RecordDict(), node, HELLO)], timeout=120)
+    DataFiles(Files(site.folder / "stock", site.data("stock"))).answer_for(1, fix=True)
+    with site.data("stock").open("a") as rows:
+        rows.write("too late for run 1,tense,90,80\n")
+    [reply] = RunGrid(fleet, 1).send_and_receive([Message(RecordDict(), node, HELLO)], timeout=120)
     assert reply.content["participants"]["training"] == 5
 
 

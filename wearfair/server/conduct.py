@@ -43,6 +43,8 @@ T = TypeVar("T")
 
 GRACE = 10.0
 """Once enough participants are online, a run waits for more until none has come for this many seconds."""
+LONGEST_PAUSE = 600.0
+"""Seconds before work that keeps failing is tried again."""
 
 
 def run_server(study: Study, *, listen: str | None = None, control_port: int | None = None) -> None:
@@ -74,12 +76,12 @@ class StudyRunner:
             study.record("start")
             run, pause = study.latest_run, 1.0
             while True:
-                sums = self.progress.status.sums
+                began = time.monotonic()
                 try:
                     self._conduct_run(run)
                     run += 1
                 except (UserError, OSError) as error:
-                    pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, 600)
+                    pause = 1.0 if time.monotonic() > began + LONGEST_PAUSE else min(2 * pause, LONGEST_PAUSE)
                     self._wait_out(error, pause)
 
     def _conduct_run(self, run: int) -> None:
@@ -170,7 +172,7 @@ class StudyRunner:
                 self.study.record("stall", reason=str(error))
                 self.progress.update(state="waiting", problem=str(error))
             # Nodes that are online and still fail must not be asked again and again.
-            pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, 600)
+            pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, LONGEST_PAUSE)
             time.sleep(pause)
             self.gather(self.study.settings.quorum)
             self.progress.update(state=state, problem="")
