@@ -66,7 +66,7 @@ class FlareSettings(Section):
     share_every: int = Field(10, ge=1)
     """τ: rounds between offers of the clusters' average."""
     patience: int = Field(15, ge=1)
-    """Adaptation stops after this many rounds without a better cluster."""
+    """Checkpoints are passed over after this many rounds without a better cluster."""
     acceptance: Literal["pooled", "cluster", "always"] = "pooled"
     """A candidate must raise its cluster's F1 and keep pooled F1, or only raise its cluster's, or neither."""
     disjoint_rows: bool = False

@@ -34,9 +34,14 @@ def client_app(load_node: Callable[[Context], Node], mods: Sequence[Mod] = ()) -
         try:
             request = read_request(message)
             group = load_node(context).group(request.task.role)
-            total = contribute(request, request.task.answer(group), len(group))
+            total = contribute(request, group)
         except (UnknownTask, OutOfRange) as error:
             return Message(Error(0, str(error)), reply_to=message)
-        return Message(pack_sum(total), reply_to=message)
+        return Message(pack_sum(total, len(group)), reply_to=message)
+
+    @app.query("unmask")
+    def unmask(message: Message, context: Context) -> Message:
+        """Flower looks a message's type up before any mod sees it, and `secure_mod` answers these."""
+        return Message(Error(0, "this node holds no masks"), reply_to=message)
 
     return app

@@ -1,5 +1,9 @@
 """From participants' answers to the one vector that leaves a node. Every task passes through here."""
 
+from collections.abc import Iterator
+from wearfair.sums.task import Protection
+from wearfair.tasks.base import GroupTask
+from wearfair.tasks.group import Group
 import math
 from collections.abc import Iterable
 
@@ -12,21 +16,38 @@ from wearfair.sums.noise import gaussian
 from wearfair.sums.task import Request, Task
 
 
-def contribute(request: Request[Task], answers: Iterable[torch.Tensor], held: int) -> NDArray[np.int64]:
-    """The fixed-point sum of the `held` participants' `answers`, in chunks of [participants, *task.shape]."""
-    task, cells = request.task, request.cells
-    total = np.zeros(math.prod(task.shape), np.int64)
-    for chunk in answers:
-        if cells is not None and not cells.all():
-            chunk[:, torch.from_numpy(~cells)] = 0
-        chunk = chunk.flatten(1)
-        total += _encode_and_sum(_clip(chunk, task.bound) if request.noise else chunk, request.participants)
+def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
+    """The fixed-point sum of the group's answers, with any census before it."""
+    task, participants = request.task, request.participants
+
+    def summed(answers: Iterable[torch.Tensor], shape: tuple[int, ...]) -> NDArray[np.int64]:
+        total = np.zeros(math.prod(shape), np.int64)
+        for chunk in answers:
+            total += _encode_and_sum(chunk.reshape(len(chunk), -1), participants)
+        return total
+
+    def noised(total: NDArray[np.int64], deviation: float) -> NDArray[np.int64]:
+        if not deviation:
+            return total
+        noise = gaussian(deviation * math.sqrt(len(group)), total.size)
+        return total + _encode_and_sum(torch.from_numpy(noise)[None], participants)
+
+    answers: Iterable[torch.Tensor] = task.answer(group)
     if request.noise:
-        noise = gaussian(request.noise * math.sqrt(held), total.size).reshape(task.shape)
-        if cells is not None:
-            noise[~cells] = 0
-        total += _encode_and_sum(torch.from_numpy(noise).reshape(1, -1), request.participants)
-    return total
+        return noised(summed((_clip(chunk.flatten(1), task.bound) for chunk in answers), task.shape), request.noise)
+    if task.protection is Protection.ROW_COUNTS:
+        answers = _weighted(answers, group.tensor(group.secret_weights(task.digest, 1)))
+    figures = noised(summed(answers, task.shape), request.count_noise * (task.protection is Protection.HEAD_COUNT))
+    if not isinstance(census := request.census, GroupTask):
+        return figures
+    exact = summed(census.answer(group), census.shape)
+    return np.concatenate([noised(exact, request.count_noise), exact, figures])
+
+
+def _weighted(answers: Iterable[torch.Tensor], weights: torch.Tensor) -> Iterator[torch.Tensor]:
+    for chunk in answers:
+        yield chunk.flatten(1) * weights[: len(chunk)]
+        weights = weights[len(chunk) :]
 
 
 def _encode_and_sum(answers: torch.Tensor, participants: int) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """The participants that one process holds: one on a phone, all of them in the local simulator."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Node:
         attributes: pl.DataFrame | None = None,
         device: str = "cpu",
         folder: Path | None = None,
+        secret: bytes | None = None,
     ) -> None:
         self.samples = samples
         self.roles = roles
@@ -27,10 +29,12 @@ class Node:
         self.device = torch.device(device)
         self.folder = folder
         """Where monitoring remembers which rows are new."""
+        self.secret = os.urandom(32) if secret is None else secret
+        """From which its participants' secret weights come. A simulation gives its seed."""
         self._groups: dict[Role, Group] = {}
 
     def group(self, role: Role) -> Group:
         if role not in self._groups:
             members = {name for name in self.samples.participants if self.roles.get(name) == role}
-            self._groups[role] = Group(self.samples, members, self.attributes, self.device, self.folder)
+            self._groups[role] = Group(self.samples, members, self.attributes, self.device, self.folder, self.secret)
         return self._groups[role]

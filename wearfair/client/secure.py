@@ -1,45 +1,41 @@
 """The mod that stands between a node's tasks and the network, and lets nothing out unmasked."""
 
 from collections.abc import Callable
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
-from wearfair.client.app import read_request
-from wearfair.client.node import Node
-from wearfair.roles import MIN_PARTICIPANTS
-from wearfair.sums.masker import Masker, Refusal
+from wearfair.sums.masks import Holder, Refusal, Unmasking, Unopened, mask
 from wearfair.sums.task import HELLO, SUM, unpack_sum
-from wearfair.sums.wire import RECORD
 
 
-def secure_mod(load_node: Callable[[Context], Node], minimum: int = MIN_PARTICIPANTS) -> Mod:
-    """Answers tasks only inside a secure sum over at least `minimum` participants."""
+def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
+    """Answers tasks only under masks, and holds the seeds of other nodes' masks."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if message.metadata.message_type == HELLO:
-            return call_next(message, context)
-        masker = Masker(context.state.config_records.setdefault(RECORD, ConfigRecord()), minimum)
+        records: Any = message.content.config_records
+        kind = message.metadata.message_type
         try:
-            match dict(message.content.config_records.get(RECORD, {})):
-                case _ if message.metadata.message_type != SUM:
-                    raise Refusal(f"unknown kind of message {message.metadata.message_type!r}")
-                case {"step": "keys"}:
-                    answer = masker.keys()
-                case {"step": "share", "request": bytes(request)}:
-                    answer = masker.share(request)
-                case {"step": "mask", "request": bytes(request)}:
-                    reply = call_next(message, context)
-                    if reply.has_error():
-                        return reply
-                    held = len(load_node(context).group(read_request(message).task.role))
-                    answer = masker.mask(request, unpack_sum(reply.content), held)
-                case {"step": "unmask", "request": bytes(request)}:
-                    answer = masker.unmask(request)
-                case _:
-                    raise Refusal("this node answers only inside a secure sum")
+            if kind == HELLO:
+                reply, epoch = call_next(message, context), records.get("hello", {}).get("epoch")
+                if reply.has_content() and epoch is not None:
+                    reply.content["holder"] = ConfigRecord({"key": load_holder(context).public_key(epoch)})
+                return reply
+            if "unmask" in records:
+                return _reply(message, "masks", sum=load_holder(context).unmask(Unmasking(**records["unmask"])))
+            if kind != SUM or "masking" not in records:
+                raise Refusal("this node answers only inside a secure sum")
+            if (reply := call_next(message, context)).has_error():
+                return reply
+            return _reply(message, "masked", answer=mask(*unpack_sum(reply.content), **records["masking"]))
+        except Unopened as unopened:
+            return _reply(message, "masks", unopened=unopened.places)
         except Refusal as refusal:
             return Message(Error(0, f"refused: {refusal}"), reply_to=message)
-        return Message(RecordDict({RECORD: ConfigRecord({"answer": answer})}), reply_to=message)
 
     return mod
+
+
+def _reply(message: Message, name: str, **fields: Any) -> Message:
+    return Message(RecordDict({name: ConfigRecord(fields)}), reply_to=message)

@@ -9,6 +9,7 @@
 The second sum is a leave-one-person-out jackknife, so intervals count people and not rows.
 """
 
+from dataclasses import replace
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,6 +85,11 @@ class Counts:
     subgroup: Ints
     own: Sums
     """[membership, ...]: see `_Tally`."""
+
+    def weighted(self, weights: Floats) -> "Counts":
+        """With each participant's outcomes in each subgroup multiplied by `weights` [participant, subgroup]."""
+        outcomes = self.own["outcomes"] * weights[self.participant, self.subgroup, None, None, None]
+        return replace(self, own={**self.own, "outcomes": outcomes})
 
     def own_f1(self) -> Floats:
         """[participant, model], NaN for one without rows."""

@@ -1,5 +1,6 @@
 """The one ServerApp, for simulations and deployments. Only the grid under it differs."""
 
+from wearfair.strategies.base import SumStrategy
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,11 +23,16 @@ class Trained(NamedTuple):
 def train(job: Job) -> Trained:
     """Train the baseline and the strategy that the settings name."""
     named = strategy_named(job.settings.strategy, simulated=job.pool is not None)
-    (fedavg := FedAvg(job)).start(job.federation.grid)
-    if named is FedAvg:
-        return Trained(fedavg.model, fedavg.model)
-    (strategy := named(replace(job, baseline=fedavg.model))).start(job.federation.grid)
-    return Trained(strategy.model, fedavg.model)
+
+    def trained(kind: type[SumStrategy]) -> Model:
+        (strategy := kind(job)).start(job.federation.grid)
+        return strategy.model
+
+    if named is FedAvg or named.holds_baseline:
+        model = trained(named)
+        return Trained(model, model.baseline or model)
+    baseline, model = job.federation.together(lambda: trained(FedAvg), lambda: trained(named))
+    return Trained(model, baseline)
 
 
 def server_app(conduct: Callable[[Grid, Context], None]) -> ServerApp:

@@ -20,6 +20,12 @@ from wearfair.sums.federation import Federation, Total
 from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
 
 
+WEIGHTED = (
+ "Each participant's counts carry a secret weight from 0.5 to 1.5 in each subgroup, so that none can be worked out. "
+ "Numbers of rows are therefore approximate."
+)
+
+
 class Unscored(UserError):
     """Too few of the participants who answered have labelled rows."""
 
@@ -76,6 +82,8 @@ class Survey:
         """Count the members of each level, and merge levels until each has enough."""
         declared, minimum = Cells(tuple(cuts)), self.federation.rules.minimum
         members = self.federation.sum(Members(**self._terms, cells=declared))
+        if not members.cells.any():
+            raise self._unscored()
         cells = declared.merged(members.values, minimum + round(2 * members.noise))
         kept = {cut.attribute.name for cut in cells.cuts if cut.kind == "attribute"}
         names = [cut.attribute.name for cut in cuts if cut.kind == "attribute"]
@@ -98,7 +106,7 @@ class Survey:
             pooled[name][withheld] = 0
         moves = cells.gather(second.values, deviations.example)
         audit = summarise(tallies.layout, pooled, moves, noise=(first.noise, second.noise))
-        audit.notes += self.notes
+        audit.notes += self.notes if self._terms["noisy"] else [WEIGHTED, *self.notes]
         if thin := [f"“{subgroup.name}”" for subgroup in audit.subgroups if not subgroup.participants]:
             audit.notes.append(f"Left out to keep a few participants' figures private: {', '.join(thin)}.")
         return audit
@@ -107,8 +115,11 @@ class Survey:
         total = self.federation.sum(task)
         total = replace(total, cells=np.broadcast_to(total.cells, task.cells.shape))
         if not total.cells[0, 0]:
-            raise Unscored(
+            raise self._unscored()
+        return total
+
+    def _unscored(self) -> Unscored:
+        return Unscored(
                 f"Fewer than {self.federation.rules.minimum} of the {spoken(self.role)} participants who "
                 "answered have labelled rows."
-            )
-        return total
+)

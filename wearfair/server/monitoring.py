@@ -136,7 +136,7 @@ def survey(
     cells = Cells(tuple(map(Cut, attributes)))
     arrivals = federation.sum(Arrivals(role=role, cells=cells, period=period, planned=planned))
     minimum = federation.rules.minimum + round(2 * arrivals.noise)
-    if arrivals.values[0, 0] < minimum or period.round == period.since:
+    if not arrivals.cells.any() or (arrivals.noise and arrivals.values[0, 0] < minimum) or period.round == period.since:
         return {}
 
     cells, noisy = cells.merged(arrivals.values, minimum), federation.ledger.budget is not None

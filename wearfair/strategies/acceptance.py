@@ -1,11 +1,11 @@
 """Do no harm: a cluster takes a new model only if validation participants show that it is better."""
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from wearfair.errors import UserError
@@ -15,73 +15,58 @@ from wearfair.model.trunk import Trunk
 from wearfair.strategies.job import Job
 from wearfair.tasks.counting import Confusion
 
+MOST_OFFERS, MOST_WEIGHTS = 40, 1 << 22
+"""All offers travel in one message, so past either limit only evenly spaced ones do."""
 
-class Checkpoints:
-    """Each cluster's best model so far, starting from `heads` [clusters, members, size]."""
 
-    def __init__(self, job: Job, stage: str, trunk: Trunk, heads: Tensor, rule: str = "pooled") -> None:
-        self.job, self.stage, self.trunk, self.rule = job, stage, trunk, rule
-        self.best = heads.clone()
+class Offer(NamedTuple):
+    round: int
+    candidate: Literal["checkpoint", "average"]
+    heads: Tensor  # [clusters, members, size]
 
-    def offer(self, heads: Tensor, candidate: Literal["checkpoint", "average"], number: int) -> list[int]:
-        """The clusters that accept `heads`. Each decides in turn, on the pooled counts as they then stand."""
-        (standing, offered), noise = self._confusions(heads)
-        accepting = []
-        for cluster in range(len(heads)):
-            swapped = standing.copy()
-            swapped[cluster] = offered[cluster]
+
+def accepted(
+    job: Job, stage: str, trunk: Trunk, start: Tensor, offers: Sequence[Offer], rule: str = "pooled", patience: float = math.inf
+) -> Tensor:
+    """Each cluster's best model, from `start` on, until `patience` rounds have passed without a gain.
+
+    All are counted in one sum, and so on the same people. Each cluster then decides in turn, on the pooled
+    counts as they stand.
+    """
+    room = max(1, min(MOST_OFFERS, MOST_WEIGHTS // start.numel() - 1))
+    offers = offers[:: -math.ceil(len(offers) / room) or 1][::-1]
+    candidates = torch.stack([start, *(offer.heads for offer in offers)]).half().numpy()
+    total = job.federation.sum(Confusion(role="validation", trunk=trunk, candidates=candidates, most_rows=job.most_rows))
+    if not (total.cells.any() or trunk.router):
+        raise UserError(f"Fewer than {job.federation.rules.minimum} validation participants have labelled rows.")
+
+    (standing, *counts), best, improved = total.values.clip(min=0).swapaxes(0, 1), start.clone(), 0
+    for offer, offered in zip(offers, counts, strict=True):
+        if offer.round - improved > patience:
+            break
+        for cluster in range(len(start)):
+            swapped = np.concatenate([standing[:cluster], offered[cluster, None], standing[cluster + 1 :]])
             before, after = macro_f1(standing[cluster]), macro_f1(offered[cluster])
             pooled_before, pooled_after = macro_f1(standing.sum(0)), macro_f1(swapped.sum(0))
             # Under differential privacy a gain must stand clear of about what the noise does to F1.
-            better = after > before + 4 * noise / max(standing[cluster].sum(), 1)
-            accepted = {
-                "pooled": better and pooled_after >= pooled_before,
-                "cluster": better,
-                "always": True,
-            }[self.rule]
-            self.job.tell(
+            better = after > before + 4 * total.noise / max(standing[cluster].sum(), 1)
+            accepts = {"pooled": better and pooled_after >= pooled_before, "cluster": better, "always": True}[rule]
+            job.tell(
                 Decision(
-                    stage=self.stage,
-                    round=number,
-                    cluster=cluster if self.trunk.router else None,
-                    candidate=candidate,
-                    accepted=bool(accepted),
+                    stage=stage,
+                    round=offer.round,
+                    cluster=cluster if trunk.router else None,
+                    candidate=offer.candidate,
+                    accepted=bool(accepts),
                     f1_before=_defined(before),
                     f1_after=_defined(after),
                     pooled_before=_defined(pooled_before),
                     pooled_after=_defined(pooled_after),
                 )
             )
-            if accepted:
-                standing, self.best[cluster] = swapped, heads[cluster]
-                accepting.append(cluster)
-        return accepting
-
-    def _confusions(self, heads: Tensor) -> tuple[NDArray[np.float64], float]:
-        """[2, clusters, label, prediction], of the best models and `heads`; and the noise in each count.
-
-        Both are counted in one sum, so that they are compared on the same people whoever drops out.
-        """
-        candidates = torch.stack([self.best, heads]).numpy()
-        task = Confusion(
-            role="validation",
-            trunk=self.trunk,
-            candidates=candidates,
-            planned=self._offers(),
-            most_rows=self.job.most_rows,
-        )
-        total = self.job.federation.sum(task)
-        if not (total.cells.any() or self.trunk.router):
-            raise UserError(
-                f"Fewer than {self.job.federation.rules.minimum} validation participants have labelled rows."
-            )
-        return total.values.clip(min=0).swapaxes(0, 1), total.noise
-
-    def _offers(self) -> int:
-        """The most that a stage makes."""
-        settings = self.job.settings
-        rounds = settings.training.rounds
-        return math.ceil(rounds / settings.training.check_every) + rounds // settings.flare.share_every
+            if accepts:
+                standing, best[cluster], improved = swapped, offer.heads[cluster], offer.round
+    return best
 
 
 def _defined(score: Any) -> float | None:

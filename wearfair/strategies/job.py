@@ -24,8 +24,6 @@ class Job:
     listener: Listener = lambda event: None
     pool: Pool | None = None
     """Only a simulation has one, and only for a strategy that cannot work from sums."""
-    baseline: Model | None = None
-    """Benign FedAvg on the same participants, if it has been trained already."""
 
     @property
     def private(self) -> bool:

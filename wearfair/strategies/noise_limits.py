@@ -30,9 +30,14 @@ def without_noisy_parts(job: Job) -> Job:
 
 def round_share(job: Job, stage: str) -> Share:
     """One round's share of the budget for updates. The baseline has half of it, and the strategy half."""
-    if stage == "pretraining" and job.settings.flare.adaptation_rounds:
+    if stage == "pretraining" and job.settings.flare.adaptation_rounds and not _learns_wearers(job):
         stage = "pretraining before adaptation"
     return SHARES.get(stage, SHARES["one network"]) / job.settings.training.rounds
+
+
+def _learns_wearers(job: Job) -> bool:
+    """Flare then adapts no network."""
+    return bool(job.manifest.label_delay) and job.settings.strategy == "flare"
 
 
 def noise_warning(budget: Budget | None, participants: int, features: int) -> str | None:

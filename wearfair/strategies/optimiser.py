@@ -26,9 +26,6 @@ class ServerOptimiser:
         self.weights += change if self.settings.server == "average" else moved * self._adam(change)
         self.smoothed.lerp_(self.weights, moved * max(1 - self.settings.smoothing, 1 / self.steps))
 
-    def restart(self, cluster: int, weights: Tensor) -> None:
-        self.weights[cluster] = self.smoothed[cluster] = weights
-
     def _adam(self, change: Tensor) -> Tensor:
         settings = self.settings
         mean = self._mean.lerp_(change, 0.1) / (1 - 0.9**self.steps)

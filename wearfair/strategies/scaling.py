@@ -1,5 +1,7 @@
 """How each feature is spread, found from summed histograms with no prior knowledge of its range."""
 
+from wearfair.model.inputs import magnitude
+from wearfair.sums.cells import COUNT_NOISE
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ Floats = NDArray[np.float64]
 BINS = 64
 ZOOMS = 4
 """Each pass can narrow the bins 64-fold, so four resolve a spread of a millionth of the value."""
-SUMMED_REACH = 2.0
-"""A deviation is summed from values held within this many times the reach of the inner bins."""
+MERGES = 3
+OVERHANG = 0.5
+"""Values are held within this share of the inner bins' span beyond them, so that no one's extremes show."""
 
 
 class Quantiles(NamedTuple):
@@ -26,14 +29,20 @@ class Quantiles(NamedTuple):
 
 
 def fit_inputs(job: Job) -> Inputs:
-    quantiles = _quantiles(job, _merge_sparse_bins(job, _zoom(job)))
+    edges = _bins(job)
+    quantiles, (mean, deviation), missing = job.federation.together(
+        lambda: _quantiles(job, edges),
+        lambda: _mean_and_deviation(job, edges),
+        lambda: job.federation.sum(GapCensus(features=len(edges))),
+    )
+    deviation *= [len(known.values) > 1 for known in quantiles]
     if unseen := [
         name for name, known in zip(job.manifest.features, quantiles, strict=True) if len(known.values) < 2
     ]:
         job.note(
             f"Not used, because too few training participants have differing values: {', '.join(unseen)}."
         )
-    (mean, deviation), standard = mean_and_deviation(job, quantiles), None
+    standard = None
     if job.settings.inputs.scaling == "standard":
         knots = mean[:, None] + deviation[:, None] * [-REACH, REACH]
         levels = (deviation > 0)[:, None] * np.array([-REACH, REACH])
@@ -41,7 +50,6 @@ def fit_inputs(job: Job) -> Inputs:
         knots = _padded([known.values for known in quantiles])
         levels = (_padded([known.ranks for known in quantiles]) - 0.5) * 12**0.5
         standard = torch.from_numpy(np.stack([mean, np.where(deviation > 0, deviation, np.inf)]))
-    missing = job.federation.sum(GapCensus(features=len(quantiles)))
     gaps = np.flatnonzero(missing.values >= job.federation.rules.minimum)
     personal = VIEWS * job.settings.inputs.personal_baseline
     return Inputs(
@@ -49,36 +57,48 @@ def fit_inputs(job: Job) -> Inputs:
     )
 
 
-def mean_and_deviation(job: Job, quantiles: list[Quantiles]) -> tuple[Floats, Floats]:
-    """Summed around each feature's median, so that a small spread on a large value isn't lost in rounding."""
-    centre = np.array([np.interp(0.5, known.ranks, known.values) for known in quantiles])
-    spread = np.array(
-        [_inner_reach(known.values, middle) for known, middle in zip(quantiles, centre, strict=True)]
-    )
-    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1), reach=SUMMED_REACH)
+def _mean_and_deviation(job: Job, edges: Floats) -> tuple[Floats, Floats]:
+    """Summed around each range's middle, so that a small spread on a large value isn't lost in rounding."""
+    low, high = _values(edges[:, [0, -1]]).T
+    centre, spread = (low + high) / 2, (high - low) / 2
+    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1))
     count, total, squares = job.federation.sum(task).values[:, 0].T
     mean, square = total / count.clip(min=1), squares / count.clip(min=1)
-    return centre + spread * mean, spread * np.sqrt((square - mean**2).clip(min=0))
+    return (centre + spread * mean) * (count > 0), spread * np.sqrt((square - mean**2).clip(min=0))
 
 
-def _inner_reach(knots: Floats, centre: float) -> float:
-    """How far the bins' means lie from `centre`, but for the outer two, which one participant can drag."""
-    return float(np.abs((knots[2:-2] if len(knots) >= 8 else knots) - centre).max())
+def _values(magnitudes: Floats) -> Floats:
+    return from_magnitude(torch.from_numpy(magnitudes)).numpy()
 
 
-def _census(job: Job, edges: Floats) -> Floats:
-    """[features, bins]: how many participants have a value in each."""
-    return job.federation.sum(BinCensus(edges=edges)).values
-
-
-def _zoom(job: Job) -> Floats:
-    """Edges [features, BINS + 1], moved pass by pass to where participants' values are."""
-    edges = np.tile(
-        np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1)
-    )
+def _bins(job: Job) -> Floats:
+    """Edges [features, bins + 1], moved pass by pass to where values are, then joined until bins are full."""
+    federation = job.federation
+    edges = np.tile(np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1))
     for _ in range(ZOOMS):
-        edges = np.array([_equalised(*feature) for feature in zip(edges, _census(job, edges), strict=True)])
-    return edges
+        counts = federation.sum(BinCensus(edges=edges)).values
+        edges = np.array([_equalised(*feature) for feature in zip(edges, (counts - COUNT_NOISE).clip(min=0), strict=True)])
+
+    fine = federation.sum(BinCensus(edges=edges))
+    solid = fine.values >= min(federation.rules.minimum - 0.5, fine.participants / 2 + 1)
+    reached = [(own[:-1][full].min(initial=np.inf), own[1:][full].max(initial=-np.inf)) for own, full in zip(edges, solid, strict=True)]
+    # One person may be in several of the bins that are joined, so their counts only bound the result.
+    for _ in range(MERGES):
+        census = federation.sum(BinCensus(edges=edges))
+        heard = census.participants / max(federation.size("training"), census.participants)
+        enough = min(max(3, heard * (federation.rules.minimum + 1)), census.participants / 2 + 1)
+        joined = [_joined(*feature, enough) for feature in zip(edges, census.values, strict=True)]
+        edges = _padded(joined)
+    return _padded([_bounded(own, *ends) for own, ends in zip(joined, reached, strict=True)])
+
+
+def _bounded(edges: Floats, low: float, high: float) -> Floats:
+    """With outer edges that no one participant can move. Several have values as far as `low` and `high`."""
+    if not len(inner := edges[1:-1]):
+        return np.array([low, high] if low < high else [0.0, 0.0])
+    first, last = _values(inner[[0, -1]])
+    beyond = magnitude(torch.tensor([first - OVERHANG * (last - first), last + OVERHANG * (last - first)])).numpy()
+    return np.array([min(beyond[0], low), *inner, max(beyond[1], high)])
 
 
 def _equalised(edges: Floats, counts: Floats) -> Floats:
@@ -88,31 +108,13 @@ def _equalised(edges: Floats, counts: Floats) -> Floats:
     through = np.cumsum(counts[filled])
     places = np.column_stack([edges[filled], edges[filled + 1]]).ravel()
     totals = np.column_stack([through - counts[filled], through]).ravel()
-    return np.interp(np.linspace(0, through[-1], BINS + 1), totals, places)
+    return np.r_[edges[0], np.interp(np.linspace(0, through[-1], BINS - 1), totals, places), edges[-1]]
 
 
-def _merge_sparse_bins(job: Job, edges: Floats) -> Floats:
-    """Join neighbouring bins until each has enough contributors.
-
-    One person may be in several of the bins joined, so their counts only bound the result from above. After
-    three tries on that bound, what is still short joins a bin that has enough by itself.
-    """
-    for combine in (np.add, np.add, np.add, np.maximum):
-        census = job.federation.sum(BinCensus(edges=edges))
-        counts = census.values
-        # A bin must still have enough once some of its contributors have dropped out.
-        enough = job.federation.rules.minimum + round(1.5 * census.dropout * census.participants)
-        merged = _padded([_joined(*feature, combine, enough) for feature in zip(edges, counts, strict=True)])
-        if np.array_equal(merged, edges):
-            break
-        edges = merged
-    return edges
-
-
-def _joined(edges: Floats, counts: Floats, combine: np.ufunc, minimum: int) -> Floats:
+def _joined(edges: Floats, counts: Floats, enough: float) -> Floats:
     kept, gathered = [edges[0]], 0.0
     for edge, count in zip(edges[1:], counts, strict=True):
-        if (gathered := combine(gathered, count)) >= minimum:
+        if (gathered := max(gathered + count, 0)) >= enough and edge > kept[-1]:
             kept.append(edge)
             gathered = 0.0
     return np.array([edges[0], *kept[1:-1], edges[-1]])
@@ -127,7 +129,7 @@ def _quantiles(job: Job, edges: Floats) -> list[Quantiles]:
         share, along = share[filled], along[filled]
         means = feature_edges[:-1][filled] + np.diff(feature_edges)[filled] * (along / share).clip(0, 1)
         values, ranks = (
-            from_magnitude(torch.from_numpy(means)).numpy(),
+            _values(means),
             (share.cumsum() - share / 2) / share.sum(),
         )
         if len(values) < 2:

@@ -1,5 +1,6 @@
 """Rounds of federated training: the path that every strategy shares."""
 
+from wearfair.tasks.counting import ClusterWeights
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from wearfair.events import Round
 from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
-from wearfair.strategies.acceptance import Checkpoints
+from wearfair.strategies.acceptance import Offer, accepted
 from wearfair.strategies.job import Job
 from wearfair.strategies.noise_limits import round_share
 from wearfair.strategies.optimiser import ServerOptimiser
@@ -30,7 +31,8 @@ DIVERGED = 25.0
 
 
 def new_trunk(job: Job) -> Trunk:
-    inputs, shape = (fit_private_inputs if job.private else fit_inputs)(job), job.settings.network
+    fit, shape = fit_private_inputs if job.private else fit_inputs, job.settings.network
+    inputs, _ = job.federation.together(lambda: fit(job), lambda: class_balance(job))  # so both take one wait
     widths = (inputs.width, *shape.encoder, *shape.classifier, len(job.manifest.classes))
     return Trunk(inputs, Network(widths), len(shape.encoder))
 
@@ -45,14 +47,11 @@ def best_model(trainer: "Trainer") -> Model:
 
     Under differential privacy it keeps the last, since noisy counts would choose worse than no choice does.
     """
-    job, trunk = trainer.job, trainer.trunk
-    checkpoints = Checkpoints(job, trainer.stage, trunk, trainer.heads)
-    for number in trainer.rounds():
-        if job.private:
-            checkpoints.best = trainer.heads
-        elif trainer.due(job.settings.training.check_every):
-            checkpoints.offer(trainer.heads, "checkpoint", number)
-    return Model(job.manifest, Trunk(trunk.inputs, trunk.network, trunk.encoder_depth), checkpoints.best)
+    job, trunk, start = trainer.job, trainer.trunk, trainer.heads
+    every = job.settings.training.check_every
+    offers = [Offer(number, "checkpoint", trainer.heads) for number in trainer.rounds() if trainer.due(every)]
+    best = (offers[-1].heads if offers else start) if job.private else accepted(job, trainer.stage, trunk, start, offers)
+    return Model(job.manifest, Trunk(trunk.inputs, trunk.network, trunk.encoder_depth), best)
 
 
 class Trainer:
@@ -62,7 +61,14 @@ class Trainer:
         self, job: Job, stage: str, trunk: Trunk, objective: Objective, heads: Tensor | None = None
     ) -> None:
         self.job, self.stage, self.trunk, self.objective = job, stage, trunk, objective
-        _, self.class_weights, self.usual_weight = class_balance(job, trunk, objective.half)
+        _, self.class_weights, self.usual_weight = class_balance(job)
+        if trunk.router or objective.half is not None:
+            row_weighting = job.settings.training.row_weighting
+            total = job.federation.sum(
+                ClusterWeights(trunk=trunk, half=objective.half, row_weighting=row_weighting, most_rows=job.most_rows)
+            )
+            usual = total.values.clip(min=max(total.noise, 1)) / total.participants
+            self.usual_weight = np.where(total.cells, usual, self.usual_weight / trunk.clusters)
         generator, members = torch.Generator().manual_seed(job.seed("weights")), job.settings.network.members
         start = trunk.head.initial(members, generator)[None] if heads is None else heads
         start = torch.cat(
@@ -105,6 +111,8 @@ class Trainer:
             local_steps=settings.local_steps,
             batch=settings.batch,
             local_rate=settings.local_rate,
+            stage=self.stage,
+            rounds=settings.rounds,
             seed=self.job.seed(self.stage, number),
             clip=self.job.settings.privacy.clip,
             spends=round_share(self.job, self.stage),
@@ -134,22 +142,22 @@ class Trainer:
 class Balance(NamedTuple):
     shares: NDArray[np.float64]  # [classes]
     weights: NDArray[np.float32]  # [classes]
-    usual_weight: NDArray[np.float64]  # [clusters], of a participant
+    usual_weight: NDArray[np.float64]  # [1], of a participant
 
 
-def class_balance(job: Job, trunk: Trunk, half: int | None = None) -> Balance:
+def class_balance(job: Job) -> Balance:
     settings = job.settings.training
-    task = Classes(trunk=trunk, half=half, row_weighting=settings.row_weighting, most_rows=job.most_rows)
+    task = Classes(classes=len(job.manifest.classes), row_weighting=settings.row_weighting, most_rows=job.most_rows)
     total = job.federation.sum(task)
     if not (total.cells.any() or total.noise):
         raise UserError(
             f"Fewer than {job.federation.rules.minimum} training participants have labelled rows."
         )
     weight = total.values.clip(min=total.noise)
-    shares = np.maximum(weight.sum(0) / max(weight.sum(), 1e-9), 1e-4)
+    shares = np.maximum(weight / max(weight.sum(), 1e-9), 1e-4)
     weights = shares**-settings.class_weighting
     return Balance(
         shares,
         (weights / (weights @ shares)).astype(np.float32),
-        weight.sum(1).clip(min=1) / total.participants,
+        weight.sum(keepdims=True).clip(min=1) / total.participants,
     )

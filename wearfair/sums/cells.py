@@ -1,22 +1,30 @@
-"""Which cells of a task, such as bins, prototypes or subgroups, have enough contributors to be asked for."""
+"""Which cells of a task, such as bins, prototypes or subgroups, have enough contributors to be unmasked."""
+
+import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from wearfair.sums.task import Protection, Request, Task
+
+COUNT_NOISE = 1.0
+"""The deviation of the noise on a head count, under which one person can't be told from none."""
+MARGIN = 1.5
+"""A cell whose noisy count is within this many deviations of the minimum is then counted exactly."""
+
+Unmask = Callable[[int, NDArray[np.bool_]], NDArray[np.float64]]
+
 
 def open_cells(
-    contributors: NDArray[np.float64], needed: int, margin: int, *, cover: bool
-) -> tuple[NDArray[np.bool_], float]:
-    """The cells with `needed` contributors and `margin` more, and how many dropouts they could all bear.
-
-    The margin never closes the fullest cell. Cells along the last axis divide the same rows, so a known total
-    less the open ones gives the closed ones. With `cover`, the next thinnest is closed beside a thin one.
-    """
-    surplus = contributors - needed
-    cells = surplus >= np.clip(surplus.max(), 0, margin)
-    if cover:
-        thin = ((contributors > 0) & (surplus < 0)).any(-1, keepdims=True)
-        covered = (~cells & (surplus >= 0)).any(-1, keepdims=True)
-        thinnest = np.where(cells, surplus, np.inf).argmin(-1, keepdims=True)
-        cells &= ~(thin & ~covered & (np.arange(cells.shape[-1]) == thinnest))
-    return cells, float(surplus[cells].min(initial=np.inf))
+    request: Request[Task], unmask: Unmask, minimum: int, noise: Callable[[tuple[int, ...]], NDArray[np.float64]]
+) -> NDArray[np.bool_]:
+    """From the two copies of the census that lead an answer: one with noise, and one exact."""
+    if not (census := request.census):
+        return np.array(True)
+    likely = np.ones(census.shape, bool)
+    if likely.size > 1:
+        likely = unmask(0, likely) + noise(census.shape) >= minimum - MARGIN * COUNT_NOISE
+        likely.flat[0] |= request.task.protection is Protection.SUBGROUP_COUNTS  # everyone
+    contributors = unmask(math.prod(census.shape), likely)
+    return np.asarray(contributors >= minimum - 0.5)

@@ -4,6 +4,7 @@ A strategy is a deterministic function of its settings and its sums. So a restar
 reads the sums it already has from here, and asks nodes only for the ones after them.
 """
 
+from safetensors import safe_open
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +17,8 @@ from safetensors import SafetensorError
 from wearfair.files import write_atomically
 from wearfair.sums.packing import Arrays
 
-FORMAT = "2"
+FORMAT = "3"
+"""Rises whenever an upgrade changes what a run asks, so that a run under way can't go on from its sums."""
 SUPERSEDED = "superseded"
 
 
@@ -25,7 +27,6 @@ class Journal:
         """Without a `folder` it keeps fixed figures in memory, and `room` bytes of the others."""
         self.folder, self._room = folder, room
         self._held: dict[str, Arrays] = {}
-        self._unread = set(folder.glob("*.safetensors")) if folder else set()
         self.seconds: dict[str, float] = {}
         """The processor time that this thread spent on each answer."""
         self.recalled: set[str] = set()
@@ -35,8 +36,7 @@ class Journal:
         answer = self._held.get(question)
         if self.folder:
             with suppress(FileNotFoundError, SafetensorError):  # a damaged entry is asked for again
-                answer = safetensors.numpy.load((file := self._file(question)).read_bytes())
-                self._unread.discard(file)
+                answer = safetensors.numpy.load(self._file(question).read_bytes())
         if answer is not None:
             self.recalled.add(question)
         return answer
@@ -48,22 +48,30 @@ class Journal:
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
             write_atomically(self._file(question), safetensors.numpy.save(answer, {"format": FORMAT}))
+            self._file(question).with_suffix(".open").unlink(missing_ok=True)
         elif fixed or self._room > 0:
             self._held[question] = answer
             self._room -= sum(array.nbytes for array in answer.values())
         return answer
 
-    @property
-    def unread(self) -> bool:
-        """Whether there are stored sums that this run has not asked for."""
-        return bool(self._unread)
+    def open_file(self, question: str) -> Path | None:
+        """Where a question is kept until its sum is recorded."""
+        return self._file(question).with_suffix(".open") if self.folder else None
 
-    def set_aside_unread(self) -> None:
-        for file in self._unread:
+    def set_aside_outdated(self) -> bool:
+        """Whether there were any sums of another format."""
+        outdated = [file for file in self.folder.glob("*.safetensors") if _is_outdated(file)] if self.folder else []
+        for file in outdated:
             (file.parent / SUPERSEDED).mkdir(exist_ok=True)
             file.replace(file.parent / SUPERSEDED / file.name)
-        self._unread.clear()
+        return bool(outdated)
 
     def _file(self, question: str) -> Path:
         assert self.folder
         return self.folder / f"{question}.safetensors"
+
+
+def _is_outdated(file: Path) -> bool:
+    with suppress(SafetensorError), safe_open(file, "numpy") as entry:
+        return bool((entry.metadata() or {}).get("format") != FORMAT)
+    return False

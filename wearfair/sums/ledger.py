@@ -1,4 +1,4 @@
-"""What has been revealed so far: the blocks that sums have counted, and the budget that they have spent."""
+"""The budget that sums have spent so far, or else that they were released without one."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
 from wearfair.roles import Role, spoken
-from wearfair.sums.blocks import Nodes
 from wearfair.sums.budget import Budget, Share
 
 
@@ -21,7 +20,6 @@ class Entries(BaseModel):
     budget: Budget | None = None
     spent: dict[str, dict[str, float]] = {}
     """The cost so far, by role and purpose."""
-    blocks: dict[str, list[Nodes]] = {}
     replanned: dict[str, float] = {}
     """The part of each role's budget that was left when its run last had to begin again."""
 
@@ -69,6 +67,10 @@ class Ledger:
         return cost
 
     def charge(self, role: str, purpose: str, cost: float) -> None:
+        if not self.budget:
+            if self.path and not self.path.exists():
+                self._save()
+            return
         if cost > self._left(role, purpose):
             raise BudgetSpent(f"A release for {purpose} would pass the privacy budget.")
         costs = self.entries.spent.setdefault(role, {})
@@ -80,14 +82,6 @@ class Ledger:
         if self.budget:
             pool = self.budget.pool("updates")
             self.entries.replanned = {role: self._left(role, "updates") / pool for role in self.entries.spent}
-            self._save()
-
-    def blocks(self, family: str) -> list[Nodes]:
-        return self.entries.blocks.get(family, [])
-
-    def set_blocks(self, family: str, blocks: list[Nodes]) -> None:
-        if blocks != self.blocks(family):
-            self.entries.blocks[family] = blocks
             self._save()
 
     def _left(self, role: str, purpose: str) -> float:

@@ -1,38 +1,119 @@
-"""Who is online, and how many participants each node holds."""
+"""Who is online, and who is expected back."""
 
-import math
-import time
-from collections.abc import Iterable
-from typing import cast
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Annotated, Literal
 
-from flwr.app import Message, RecordDict
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
+from pydantic import BaseModel, Field, ValidationError
 
-from wearfair.roles import ROLES, Role
-from wearfair.sums.blocks import Nodes
+from wearfair.files import read_document, write_atomically
+from wearfair.roles import Role
+from wearfair.sums.clock import Clock
+from wearfair.sums.masks import can_seal_to
 from wearfair.sums.task import HELLO
+
+Nodes = dict[int, int]
+"""Node id → the participants that it holds in the role at hand."""
+
+GONE = 2
+"""After this many windows unseen, no question waits for a node."""
+EPOCH = 4
+"""Windows between renewals of holders' keys, and a day at least."""
+GREET_EVERY = 60.0
+"""Seconds, and a 24th of a window at least. Nodes gain participants as they go."""
+
+
+class Seen(BaseModel, ser_json_bytes="hex", val_json_bytes="hex"):
+    held: dict[Role, Annotated[int, Field(ge=0, lt=2**24)]]
+    key: bytes
+    """Empty where sums are not masked."""
+    last: float
+    rounds: int = 0
+    """How many it has been heard in."""
+
+
+class RosterFile(BaseModel):
+    """`roster.json`."""
+
+    format: Literal[1] = 1
+    saved: float = 0.0
+    nodes: dict[int, Seen] = {}
 
 
 class Roster:
-    """Nodes gain participants as they go, so each is greeted again after `deadline` seconds or an absence."""
+    def __init__(
+        self,
+        grid: Grid,
+        clock: Clock | None = None,
+        *,
+        window: float = 0.0,
+        deadline: float = 60.0,
+        file: Path | None = None,
+        enrolled: Callable[[], Collection[int]] | None = None,
+    ) -> None:
+        """`window` is the seconds that a question waits for absent nodes, and `deadline` those for a reply."""
+        self.grid, self.clock, self.window, self.deadline = grid, clock or Clock(), window, deadline
+        self._file, self._enrolled = file, enrolled
+        stored = read_document(file, RosterFile) if file and file.exists() else RosterFile()
+        self.seen, self._saved = stored.nodes, self.clock.now()
+        for node in self.seen.values():  # no one could be seen while the server was down
+            node.last += self._saved - stored.saved
+        self.present = set[int]()
+        self._greeted: dict[int, float] = {}
+        self._barred: dict[int, float] = {}
 
-    def __init__(self, grid: Grid, deadline: float) -> None:
-        self.grid, self.deadline = grid, deadline
-        self._held: dict[int, dict[Role, int]] = {}
-        self._greeted = -math.inf
+    def look(self) -> None:
+        """Bring `present` up to date, and greet whoever has come."""
+        now, every = self.clock.now(), max(GREET_EVERY, self.window / 24)
+        self._barred = {node: until for node, until in self._barred.items() if now <= until}
+        connected = set(self.grid.get_node_ids()) - self._barred.keys()
+        self._greeted = {node: at for node, at in self._greeted.items() if node in connected and now < at + every}
+        before = {node: (seen.held, seen.key) for node, seen in self.seen.items()}
+        if arrivals := sorted(connected - self._greeted.keys()):
+            self._greeted |= dict.fromkeys(arrivals, now)
+            self.present -= set(arrivals)
+            self._greet(arrivals)
+        self.present &= connected
+        now, enrolled = self.clock.now(), self._enrolled() if self._enrolled else self.seen
+        for node in self.present:
+            self.seen[node].last = now
+        self.seen = {
+            node: seen for node, seen in self.seen.items() if node in enrolled and now <= seen.last + GONE * self.window
+        }
+        self.present &= self.seen.keys()
+        changed = before != {node: (seen.held, seen.key) for node, seen in self.seen.items()}
+        if self._file and (changed or now > self._saved + self.window / 24):
+            write_atomically(self._file, RosterFile(saved=now, nodes=self.seen).model_dump_json())
+            self._saved = now
 
-    def online(self, role: Role, afresh: bool = False) -> Nodes:
-        connected = sorted(self.grid.get_node_ids())
-        if afresh or time.monotonic() > self._greeted + self.deadline:
-            self._held, self._greeted = {}, time.monotonic()
-        self.forget(self._held.keys() - connected)
-        if greetings := [Message(RecordDict(), node, HELLO) for node in connected if node not in self._held]:
-            for reply in self.grid.send_and_receive(greetings, timeout=self.deadline):
-                held = reply.content.config_records.get("participants") if reply.has_content() else None
-                if held and all(isinstance(n := held.get(name), int) and 0 <= n < 2**24 for name in ROLES):
-                    self._held[reply.metadata.src_node_id] = cast(dict[Role, int], dict(held))
-        return {node: size for node in connected if node in self._held and (size := self._held[node][role])}
+    def expected(self, role: Role) -> Nodes:
+        return {node: held for node in sorted(self.seen) if (held := self.seen[node].held.get(role))}
 
-    def forget(self, nodes: Iterable[int]) -> None:
-        for node in nodes:
-            self._held.pop(node, None)
+    def online(self, role: Role) -> Nodes:
+        return {node: held for node, held in self.expected(role).items() if node in self.present}
+
+    def bar(self, node: int) -> None:
+        """Go on without a node for a window."""
+        self._barred[node] = self.clock.now() + max(self.window, GREET_EVERY)
+        self.seen.pop(node, None)
+        self.present.discard(node)
+
+    def _greet(self, nodes: list[int]) -> None:
+        now = self.clock.now()
+        content = RecordDict({"hello": ConfigRecord({"epoch": int(now // max(EPOCH * self.window, 86_400))})})
+        for reply in self.grid.send_and_receive([Message(content, node, HELLO) for node in nodes], timeout=self.deadline):
+            records, node = reply.content.config_records if reply.has_content() else {}, reply.metadata.src_node_id
+            fields = {"held": dict(records.get("participants", {})), "key": records.get("holder", {}).get("key", b"")}
+            try:
+                seen = Seen.model_validate(fields | {"last": now}, strict=True)
+            except ValidationError:
+                continue
+            if seen.held and (not seen.key or can_seal_to(seen.key)):
+                seen.rounds = self.seen[node].rounds if node in self.seen else 0
+                self.seen[node] = seen
+                self.present.add(node)
+        # One that gave no answer is greeted again soon.
+        for node in set(nodes) - self.present:
+            self._greeted[node] = now - max(GREET_EVERY, self.window / 24) + 5 * self.clock.tick

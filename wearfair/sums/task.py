@@ -1,5 +1,7 @@
 """The one kind of question that the server asks: each participant computes a vector, and it gets the sum."""
 
+import math
+from typing import Any
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -20,23 +22,23 @@ HELLO = "query.hello"
 """The message type that asks a node how many participants it holds in each role."""
 SUM = "train.sum"
 """The message type that carries a request."""
+UNMASK = "query.unmask"
+"""The message type that asks a holder for its group's masks."""
 
 
 class Protection(Enum):
-    """What an answer holds, and so how sums of it are kept from being subtracted from each other."""
+    """What an answer holds, and so what keeps one person's part in a sum of them from being worked out."""
 
     UPDATE = auto()
-    """Figures that are new each time. Any participants may be counted, and a sample is enough."""
-    HEAD_COUNT = auto()
-    """Ones and zeros. All head counts of training participants count the same blocks."""
+    """Figures that are new each time, of which a sample is enough."""
     SUMMARY = auto()
-    """Fixed figures that no other kind of task holds, so it has blocks of its own."""
+    """Figures that no other sum holds, so that none can be subtracted from it."""
+    HEAD_COUNT = auto()
+    """Ones and zeros. Their sums carry a little noise."""
     ROW_COUNTS = auto()
-    """Fixed figures that other kinds hold too, so it counts its role's blocks."""
-    REPEATED_ROW_COUNTS = auto()
-    """The same, asked for so often that blocks are first cut as small as they may be."""
-    EVALUATION = auto()
-    """Figures by subgroup. It counts its role's blocks even under differential privacy."""
+    """Counts that other sums hold too. Each participant's are multiplied by a secret weight."""
+    SUBGROUP_COUNTS = auto()
+    """Counts by subgroup, everyone first. The task gives them a secret weight in each subgroup."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,9 +69,22 @@ class Task(ABC):
     def census(self) -> "Task | None":
         """If the answer has cells: a task whose answer is 1 for each cell to which the participant adds.
 
-        Its shape leads this task's shape. Cells with too few contributors are left out of the sum.
+        Its shape leads this task's shape. Cells with too few contributors stay masked.
         """
         return None
+
+    @property
+    def pause(self) -> float | None:
+        """None for a *survey*, which waits for everyone.
+
+        A *round* takes whoever is online. If some are away, it comes this share of a window after the last
+        of its `series`.
+        """
+        return None
+
+    @property
+    def series(self) -> str:
+        return self.name
 
     @cached_property
     def packed(self) -> bytes:
@@ -96,32 +111,38 @@ class Request(Generic[Asked]):
     """How many are asked, which bounds each one's share of the fixed-point range."""
     noise: float = 0.0
     """Under differential privacy, the deviation of each participant's share of the noise."""
-    cells: NDArray[np.bool_] | None = None
-    """The cells that are asked for, in the shape of the census."""
+    count_noise: float = 0.0
+    """Without it, the deviation of each participant's share of the noise on head counts."""
+
+    @property
+    def census(self) -> Task | None:
+        """Under differential privacy the noise protects thin cells too."""
+        return None if self.noise else self.task.census
+
+    @property
+    def length(self) -> int:
+        """Of a node's vector: any census twice, first with noise and then exact, and then the figures."""
+        return math.prod(self.task.shape) + (2 * math.prod(census.shape) if (census := self.census) else 0)
 
     def to_content(self) -> RecordDict:
         record = ConfigRecord({"name": self.task.name, "fields": self.task.packed})
-        record.update(participants=self.participants, noise=self.noise)
-        if self.cells is not None:
-            record.update(cells=self.cells.tobytes(), cell_axes=self.cells.ndim)
+        record.update(participants=self.participants, noise=self.noise, count_noise=self.count_noise)
         return RecordDict({"task": record})
 
     @classmethod
     def from_content(cls, content: RecordDict, installed: Mapping[str, type[Asked]]) -> Self:
-        record = content.config_records["task"]
-        if (name := str(record["name"])) not in installed:
-            raise UnknownTask(f"unknown task {name!r}")
-        task, cells = unpack(installed[name], cast(bytes, record["fields"])), None
-        if "cells" in record:
-            shape = task.shape[: cast(int, record["cell_axes"])]
-            cells = np.frombuffer(cast(bytes, record["cells"]), np.bool_).reshape(shape)
-        return cls(task, cast(int, record["participants"]), cast(float, record["noise"]), cells)
+        record: Any = content.config_records["task"]
+        if record["name"] not in installed:
+            raise UnknownTask(f"unknown task {record['name']!r}")
+        task = unpack(installed[record["name"]], record["fields"])
+        return cls(task, record["participants"], record["noise"], record["count_noise"])
 
 
-def pack_sum(values: NDArray[np.int64]) -> RecordDict:
-    """A node's reply to a request: the fixed-point sum over its participants, and nothing else."""
-    return RecordDict({"sum": ConfigRecord({"values": values.astype("<i8", copy=False).tobytes()})})
+def pack_sum(values: NDArray[np.int64], held: int) -> RecordDict:
+    """A node's reply to a request: the fixed-point sum over its `held` participants, and nothing else."""
+    return RecordDict({"sum": ConfigRecord({"values": values.astype("<i8", copy=False).tobytes(), "held": held})})
 
 
-def unpack_sum(content: RecordDict) -> NDArray[np.int64]:
-    return np.frombuffer(cast(bytes, content["sum"]["values"]), "<i8")
+def unpack_sum(content: RecordDict) -> tuple[NDArray[np.int64], int]:
+    record: Any = content["sum"]
+    return np.frombuffer(record["values"], "<i8"), record["held"]

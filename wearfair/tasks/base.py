@@ -1,5 +1,7 @@
 """A task with its second half: what a participant computes."""
 
+from wearfair.sums.budget import SHARES
+from wearfair.sums.task import Protection
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -31,6 +33,23 @@ class GroupTask(Task):
     @abstractmethod
     def answer(self, group: Group) -> Iterator[Tensor]:
         """The answers of the group's participants, in chunks of [people, *shape]."""
+
+
+class Census(GroupTask):
+    """It travels inside the task whose cells it counts, and never under differential privacy."""
+
+    protection = Protection.HEAD_COUNT
+    bound = 1.0
+    share = SHARES["none"]
+
+
+class LabelCensus(Census):
+    """1 if the participant has labelled rows."""
+
+    shape = ()
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        return present([group.labelled_rows])
 
 
 def present(answers: Iterable[Tensor]) -> Iterator[Tensor]:

@@ -1,5 +1,6 @@
 """Tasks that summarise descriptors, which themselves never leave the node."""
 
+from wearfair.tasks.base import Census
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,6 +17,9 @@ from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, present
 from wearfair.tasks.descriptors import Descriptors
 from wearfair.tasks.group import Group
+
+SHORT_PAUSE = 1 / 32
+"""Stages 2 and 3 have some sixteen rounds, which then take half a window."""
 
 SentRouter = Annotated[Router, sent_as(dict[str, Array], lambda router: router.arrays, Router.from_arrays)]
 
@@ -41,23 +45,12 @@ class _OfDescriptors(GroupTask):
             yield group.tally(people, rows, cluster, self.router.clusters, usable[rows])
 
 
-class PrototypeCensus(_OfDescriptors):
+class PrototypeCensus(_OfDescriptors, Census):
     """[clusters]: 1 for each to which the router sends a descriptor of the participant's."""
-
-    name = "prototype_rows"
-    protection = Protection.HEAD_COUNT
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.router.clusters,)
-
-    @property
-    def bound(self) -> float:
-        return math.sqrt(self.router.clusters)
-
-    @property
-    def share(self) -> Share:
-        return SHARES["one prototype census"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         return present(self.rows_by_cluster(group))
@@ -65,6 +58,9 @@ class PrototypeCensus(_OfDescriptors):
 
 class RoutedTask(_OfDescriptors):
     """The first axis of its answer is the router's clusters."""
+
+    pause = SHORT_PAUSE
+    series = "clusters"
 
     @property
     def census(self) -> PrototypeCensus:

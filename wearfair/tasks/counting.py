@@ -1,5 +1,6 @@
 """Tasks that count labelled rows, cluster by cluster."""
 
+from wearfair.tasks.base import Census, LabelCensus
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,28 +24,19 @@ class LogRows(GroupTask):
     shape = (2,)
     bound = 1.0
     share = SHARES["none"]
+    census = LabelCensus()
+    pause = 0.0
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         yield torch.stack([group.labelled_rows.clamp(max=1), group.labelled_rows.clamp(min=1).log()], 1)
 
 
-class ClusterCensus(TrunkTask):
+class ClusterCensus(TrunkTask, Census):
     """[clusters]: 1 where the participant has labelled rows."""
-
-    name = "cluster_rows"
-    protection = Protection.HEAD_COUNT
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.trunk.clusters,)
-
-    @property
-    def bound(self) -> float:
-        return math.sqrt(self.trunk.clusters)
-
-    @property
-    def share(self) -> Share:
-        return SHARES["one training census" if self.role == "training" else "one validation census"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         return present([self.routed(group).pools[2]])
@@ -61,35 +53,58 @@ class ClusterTask(TrunkTask):
     def census(self) -> ClusterCensus:
         return ClusterCensus(role=self.role, trunk=self.trunk, half=self.half)
 
+    def weights(self, group: Group, row_weighting: float) -> Tensor:
+        """[participants, clusters]"""
+        sizes = self.routed(group).pools[2]
+        weights: Tensor = (sizes > 0) * (sizes * group.discounts(self.most_rows)[:, None]) ** row_weighting
+        return weights
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Classes(ClusterTask):
-    """[clusters, classes]: the participant's weight in training, shared out among their labels."""
+class Classes(GroupTask):
+    """[classes]: the participant's weight in training, shared out among their labels."""
 
     name = "classes"
     protection = Protection.ROW_COUNTS
+    bound = 1.0
+    share = SHARES["classes"]
+    census = LabelCensus()
+
+    classes: int
+    row_weighting: float
+    most_rows: float | None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.classes,)
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        counts = group.tally(slice(0, len(group)), slice(None), group.labels.clamp(min=0), self.classes, group.labels >= 0)
+        counts *= group.discounts(self.most_rows)[:, None]
+        yield counts * counts.sum(1, keepdim=True).clamp(min=1) ** (self.row_weighting - 1)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ClusterWeights(ClusterTask):
+    """[clusters]: the participant's weight in training each."""
+
+    name = "cluster_weights"
+    protection = Protection.SUMMARY
+    share = SHARES["weights by cluster"]
+    pause = 0.0
 
     row_weighting: float
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.trunk.clusters, self.trunk.classes
+        return (self.trunk.clusters,)
 
     @property
     def bound(self) -> float:
         return math.sqrt(self.trunk.clusters)
 
-    @property
-    def share(self) -> Share:
-        return SHARES["classes by cluster" if self.trunk.router else "classes"]
-
     def answer(self, group: Group) -> Iterator[Tensor]:
-        routing, (clusters, classes) = self.routed(group), self.shape
-        for people, rows in group.chunks(per_row=4, per_participant=clusters * classes):
-            cell = routing.cluster[rows] * classes + group.labels[rows].clamp(min=0)
-            counts = group.tally(people, rows, cell, clusters * classes, routing.usable[rows])
-            counts = counts.view(-1, *self.shape) * group.discounts(self.most_rows)[people, None, None]
-            yield counts * counts.sum(2, keepdim=True).clamp(min=1) ** (self.row_weighting - 1)
+        yield self.weights(group, self.row_weighting)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,11 +112,9 @@ class Confusion(ClusterTask):
     """[clusters, candidates, label, prediction]"""
 
     name = "confusion"
-    protection = Protection.REPEATED_ROW_COUNTS
+    protection = Protection.ROW_COUNTS
 
     candidates: Array  # [candidates, clusters, members, size]
-    planned: int
-    """The most such sums that a stage asks for."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -113,7 +126,7 @@ class Confusion(ClusterTask):
 
     @property
     def share(self) -> Share:
-        return SHARES["checkpoints"] / self.planned
+        return SHARES["checkpoints"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         hidden, routing = self.output(group).hidden, self.routed(group)
@@ -122,7 +135,7 @@ class Confusion(ClusterTask):
             cluster = routing.cluster[rows]
             pieces = torch.split(hidden[rows], 8192), torch.split(cluster, 8192)
             counts = []
-            for heads in group.tensor(self.candidates):
+            for heads in group.tensor(self.candidates).float():
                 probabilities = torch.cat(
                     [routing.trunk.probabilities(heads, *piece) for piece in zip(*pieces, strict=True)]
                 )

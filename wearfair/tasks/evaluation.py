@@ -1,5 +1,6 @@
 """Tasks that score models by subgroup. These and monitoring's are the only ones that read attributes."""
 
+from wearfair.tasks.base import LabelCensus
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +30,7 @@ from wearfair.tasks.group import Group
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Scoring(GroupTask):
-    protection = Protection.EVALUATION
+    protection = Protection.SUBGROUP_COUNTS
 
     models: Mapping[Compared, SentModel]
     cells: Cells
@@ -55,6 +56,9 @@ class _Scoring(GroupTask):
             classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)
         codes = [_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
+        # An audit's two sums must agree on the weights, so these depend on what the two share.
+        occasion = " ".join([*(model.digest for model in self.models.values()), repr(self.cells)])
+        weights = group.secret_weights(occasion, layout.subgroups)
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
             if len(scored):
@@ -63,16 +67,18 @@ class _Scoring(GroupTask):
                     for grouping, code in zip(layout.groupings, codes, strict=True)
                 ]
                 owner = group.owner[scored] - people.start
-                yield count(
-                    layout,
-                    Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
+                counts = count(
+                    layout, Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs)
                 )
+                yield counts if self.noisy else counts.weighted(weights[people])
 
 
 class Members(_Scoring):
     """[groupings, levels]: 1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
+    protection = Protection.HEAD_COUNT
+    census = LabelCensus()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -105,18 +111,9 @@ class AuditSum(_Scoring):
         return self.parts(count(layout, Rows(1, zero, zero, predictions, [zero] * len(layout.groupings))))
 
     @property
-    def census(self) -> Members | None:
-        """Under differential privacy, the noisy counts by which levels were merged stand in for it."""
-        return (
-            None
-            if self.noisy
-            else Members(
-                role=self.role,
-                models=self.models,
-                cells=self.cells,
-                noisy=False,
-                controls_delay=self.controls_delay,
-            )
+    def census(self) -> Members:
+        return Members(
+            role=self.role, models=self.models, cells=self.cells, noisy=self.noisy, controls_delay=self.controls_delay
         )
 
     @property

@@ -1,5 +1,6 @@
 """The rows from which a task is answered."""
 
+import hashlib
 import math
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
@@ -30,9 +31,11 @@ class Group:
         attributes: pl.DataFrame | None,
         device: torch.device,
         folder: Path | None,
+        secret: bytes,
     ) -> None:
         member = np.array([name in participants for name in samples.participants], bool)
         self.samples, self.attributes, self.device, self.folder = samples, attributes, device, folder
+        self._secret = secret
         self.participants = [name for name, kept in zip(samples.participants, member, strict=True) if kept]
         self.rows = samples.order[member[samples.owner[samples.order]]]
         """Where each of the group's rows lies in `samples`."""
@@ -40,7 +43,7 @@ class Group:
         self.starts = np.searchsorted(self.owner, np.arange(len(self) + 1))
         self.labels = self.tensor(samples.y[self.rows])
         self.chunk = CHUNK * (1 if self.device.type == "cpu" else 512)
-        self._cache: dict[str, tuple[object, Any]] = {}
+        self._cache: dict[str, list[tuple[object, Any]]] = {}
 
     def __len__(self) -> int:
         return len(self.participants)
@@ -68,6 +71,13 @@ class Group:
     def discounts(self, most_rows: float | None) -> torch.Tensor:
         """[participants]: what each of their rows counts for, so that no one has more than `most_rows`."""
         return ((most_rows or math.inf) / self.labelled_rows.clamp(min=1)).clamp(max=1)
+
+    def secret_weights(self, occasion: str, count: int) -> NDArray[np.float64]:
+        """[participants, count], uniform from 0.5 to 1.5, and new for each `occasion`."""
+        streams = (
+            hashlib.shake_128(self._secret + f"{occasion}/{name}".encode()).digest(4 * count) for name in self.participants
+        )
+        return np.frombuffer(b"".join(streams), "<u4").reshape(len(self), count) / 2**32 + 0.5
 
     def tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -102,8 +112,12 @@ class Group:
         ]
 
     def remember(self, name: str, key: object, compute: Callable[[], T]) -> T:
-        """Keep the newest result of each `name`, so that rounds don't repeat what their tasks share."""
-        if name not in self._cache or self._cache[name][0] != key:
-            self._cache.pop(name, None)
-            self._cache[name] = key, compute()
-        return cast(T, self._cache[name][1])
+        """Keep the newest result of each `name`, so that rounds don't repeat what their tasks share.
+
+        A small group keeps two, since a study's two networks take turns.
+        """
+        kept = self._cache.setdefault(name, [])
+        if not any(known == key for known, _ in kept):
+            del kept[: -1 if len(self.rows) * len(self.samples.features) < CHUNK else None]
+            kept.append((key, compute()))
+        return cast(T, next(result for known, result in kept if known == key))

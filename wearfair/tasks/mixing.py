@@ -1,5 +1,6 @@
 """The task that says how much of a model to mix with the baseline."""
 
+from wearfair.tasks.base import LabelCensus
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ class MixtureLosses(GroupTask):
     protection = Protection.SUMMARY
     bound = 1.0
     share = SHARES["none"]
+    census = LabelCensus()
 
     model: SentModel
     """With a share of 1."""

@@ -1,5 +1,6 @@
 """Tasks of the evaluation rounds that follow training. They are about rows that are new since the last."""
 
+from wearfair.tasks.base import Census
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from wearfair.tasks.group import Group
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _OfNewRows(GroupTask):
-    protection = Protection.EVALUATION
+    protection = Protection.SUBGROUP_COUNTS
 
     cells: Cells
     period: Period
@@ -44,10 +45,25 @@ class _OfNewRows(GroupTask):
         return np.asarray(np.stack(codes, 1)[..., None] == np.arange(self.cells.shape[1]), np.float64)
 
 
+class ArrivalCensus(_OfNewRows, Census):
+    """1 if the participant has new rows or labels."""
+
+    shape = ()
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        rows, labelled = self.spans(group)
+        yield torch.from_numpy((rows.end > rows.new) | (labelled.end > labelled.new)).double()
+
+
 class Arrivals(_OfNewRows):
     """[groupings, levels]: 1 for each of the participant's subgroups, if they have new rows or labels."""
 
     name = "arrivals"
+    protection = Protection.HEAD_COUNT
+
+    @property
+    def census(self) -> ArrivalCensus:
+        return ArrivalCensus(role=self.role, cells=self.cells, period=self.period, planned=self.planned)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -62,9 +78,8 @@ class Arrivals(_OfNewRows):
         return SHARES["arrivals"] / self.planned
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        rows, labelled = self.spans(group)
-        arrived = (rows.end > rows.new) | (labelled.end > labelled.new)
-        yield torch.from_numpy(self.membership(group) * arrived[:, None, None])
+        [arrived] = self.census.answer(group)
+        yield torch.from_numpy(self.membership(group)) * arrived[:, None, None]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,7 +96,7 @@ class _OfShifts(_OfNewRows):
     def share(self) -> Share:
         return SHARES["shifts"] / self.planned
 
-    def shifts(self, group: Group) -> Iterator[tuple[Floats, Floats]]:
+    def shifts(self, group: Group) -> Iterator[tuple[slice, Floats, Floats]]:
         """For runs of participants, `drift.answer` and their membership."""
         [(predictions, _)], manifest = classified(group, [self.model]), self.model.manifest
         labels, classes, scored = group.samples.y[group.rows], len(manifest.classes), _scored(group)
@@ -99,13 +114,11 @@ class _OfShifts(_OfNewRows):
                 Spans(*(places[people] - start for places in labelled)),
                 bounded=self.noisy,
             )
-            yield own, membership[people]
+            yield people, own, membership[people]
 
 
 class ShiftCensus(_OfShifts):
     """[columns, groupings, levels]: 1 for each cell of `Shifts` to which the participant adds."""
-
-    name = "shifted"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -116,7 +129,7 @@ class ShiftCensus(_OfShifts):
         return math.sqrt(self.cells.memberships * self.columns)
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for own, membership in self.shifts(group):
+        for _, own, membership in self.shifts(group):
             yield torch.from_numpy(~np.isnan(own[:, :, :1, None]) * membership[:, None])
 
 
@@ -126,10 +139,7 @@ class Shifts(_OfShifts):
     name = "shifts"
 
     @property
-    def census(self) -> ShiftCensus | None:
-        """None under differential privacy, where noise would close cells at random."""
-        if self.noisy:
-            return None
+    def census(self) -> ShiftCensus:
         return ShiftCensus(
             role=self.role,
             cells=self.cells,
@@ -148,8 +158,13 @@ class Shifts(_OfShifts):
         return math.sqrt(self.cells.memberships) * drift.bound(len(self.model.manifest.features))
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for own, membership in self.shifts(group):
-            yield torch.from_numpy(np.nan_to_num(own)[:, :, None, None] * membership[:, None, :, :, None])
+        classes = len(self.model.manifest.classes)
+        weights = group.secret_weights(self.digest, math.prod(self.cells.shape)).reshape(-1, 1, *self.cells.shape, 1)
+        for people, own, membership in self.shifts(group):
+            answer = np.nan_to_num(own)[:, :, None, None] * membership[:, None, :, :, None]
+            if not self.noisy:
+                answer[:, -classes:] *= weights[people]
+            yield torch.from_numpy(answer)
 
 
 def _scored(group: Group) -> Ints:

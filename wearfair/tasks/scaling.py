@@ -34,6 +34,7 @@ class BinCensus(_ByFeature):
 
     name = "bins"
     protection = Protection.HEAD_COUNT
+    pause = 0.0
 
     edges: Array
 
@@ -66,9 +67,10 @@ class Histogram(_ByFeature):
         features, bins, _ = self.shape
         edges = group.tensor(self.edges)
         inner, feature = from_magnitude(edges[:, 1:-1]), torch.arange(features, device=group.device)[:, None]
+        last = ((edges < edges[:, -1:]).sum(1, keepdim=True) - 1).clamp(min=0)  # the bins after it are padding
         for people, rows in group.chunks(per_row=4 * features, per_participant=4 * features * bins):
             values = group.features(rows).T.contiguous()
-            seen, place = ~values.isnan(), torch.searchsorted(inner, values, right=True)
+            seen, place = ~values.isnan(), torch.searchsorted(inner, values, right=True).minimum(last)
             along = (magnitude(values) - edges.gather(1, place)) / edges.diff().gather(1, place)
             weights = seen.double(), along.nan_to_num().clamp(0, 1) * seen
             cell = (
@@ -82,15 +84,16 @@ class Histogram(_ByFeature):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Moments(_ByFeature):
-    """[features, 1, 3]: 1, and the mean and mean square in units of `spread` from `centre`; or zeros."""
+    """[features, 1, 3]: 1, and the mean and mean square in units of `spread` from `centre`; or zeros.
+
+    Values are held within one such unit.
+    """
 
     name = "moments"
     protection = Protection.SUMMARY
 
     centre: Array
     spread: Array
-    reach: float
-    """Values are held within this many spreads."""
 
     @property
     def census(self) -> BinCensus:
@@ -101,7 +104,7 @@ class Moments(_ByFeature):
         return len(self.centre), 1, 3
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for sums in _power_sums(group, self.centre, self.spread, self.reach):
+        for sums in _power_sums(group, self.centre, self.spread, reach=1):
             yield (sums / sums[..., :1].clamp(min=1))[:, :, None]
 
 
@@ -114,6 +117,7 @@ class Offsets(GroupTask):
 
     name = "offsets"
     protection = Protection.SUMMARY
+    pause = 1 / 32
 
     centre: Array
     spread: Array

@@ -60,6 +60,8 @@ class Train(ClusterTask):
     batch: int
     local_rate: float
     seed: int
+    stage: str
+    rounds: int
     clip: float
     spends: Share
     reports_loss: bool = True
@@ -78,14 +80,21 @@ class Train(ClusterTask):
     def share(self) -> Share:
         return self.spends
 
+    @property
+    def pause(self) -> float:
+        return 1 / self.rounds
+
+    @property
+    def series(self) -> str:
+        return self.stage
+
     def answer(self, group: Group) -> Iterator[Tensor]:
         pooled, starts, sizes = self.routed(group).pools
         if not len(pooled):
             return
         start, steps, batch = group.tensor(self.parameters), self.local_steps, self.batch
         clusters, members, size = start.shape
-        counted = sizes * group.discounts(self.most_rows)[:, None]
-        weights = ((sizes > 0) * counted**self.row_weighting / group.tensor(self.usual_weight)).float()
+        weights = (self.weights(group, self.row_weighting) / group.tensor(self.usual_weight)).float()
 
         # Stepping by the golden ratio from a random start spreads a batch evenly over a participant's rows.
         offsets = group.tensor(uniform(group.keys, self.seed, clusters * members))

@@ -1,5 +1,7 @@
 """Tasks that fit and choose how a model learns its wearers. Each row counts for its class's weight."""
 
+from wearfair.tasks.base import LabelCensus
+from wearfair.tasks.clustering import SHORT_PAUSE
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -85,6 +87,10 @@ class ClusterSteps(_OfCandidates, RoutedTask):
 class _Replayed(_OfCandidates):
     model: SentModel
 
+    @property
+    def census(self) -> LabelCensus:
+        return LabelCensus(role=self.role)
+
     def replayed(self, group: Group) -> tuple[Tensor, Tensor]:
         """The logits [rows, candidates, classes] before the correction, and its terms. No gain moves them."""
 
@@ -113,6 +119,8 @@ class GainSteps(_Replayed):
 
     name = "gain_steps"
     protection = Protection.SUMMARY
+    pause = SHORT_PAUSE
+    series = "clusters"
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -17,25 +17,24 @@ from wearfair.strategies.noise_limits import without_noisy_parts
 
 class Flare(SumStrategy):
     name = "flare"
+    holds_baseline = True
 
     def fit(self) -> Model:
-        job = without_noisy_parts(self.job)
-        baseline = job.baseline or FedAvg(self.job).fit()
+        job, together = without_noisy_parts(self.job), self.job.federation.together
+        baseline, trunk = together(FedAvg(self.job).fit, lambda: pretrain(job))
+        network = Trunk(trunk.inputs, trunk.network, trunk.encoder_depth)
+        pretrained = Model(job.manifest, network, trunk.pretrained[None])
         if job.manifest.label_delay:
-            # Stages 2 and 3 then need none of the budget for updates.
-            trunk = pretrain(replace(job, settings=job.settings.but(flare={"adaptation_rounds": 0})))
-            assert trunk.pretrained is not None
-            network = Trunk(trunk.inputs, trunk.network, trunk.encoder_depth)
-            return learn_wearers(
-                job, mixed(job, Model(job.manifest, network, trunk.pretrained[None]), baseline)
-            )
-        return mixed(job, adapt(job, find_clusters(job, pretrain(job))), baseline)
+            return learn_wearers(job, mixed(job, pretrained, baseline))
+        mixture, adapted = together(lambda: mixed(job, pretrained, baseline), lambda: adapt(job, find_clusters(job, trunk)))
+        return Model(job.manifest, adapted.trunk, adapted.heads, baseline, mixture.share)
 
 
 class PaperFlare(Flare):
     """The paper's recipe with none of our additions, but still routed without the label."""
 
     name = "flare-paper"
+    holds_baseline = False
     published: ClassVar[dict[str, Any]] = {
         **PLAIN_INPUTS,
         "network": {"members": 1},

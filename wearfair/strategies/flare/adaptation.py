@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from wearfair.model.model import Model
 from wearfair.model.trunk import Trunk
-from wearfair.strategies.acceptance import Checkpoints
+from wearfair.strategies.acceptance import Offer, accepted
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import Objective, Trainer
 
@@ -22,19 +22,11 @@ def adapt(job: Job, trunk: Trunk) -> Model:
     options = {"beta": settings.fisher, "lambda": settings.no_harm}
     objective = Objective("adaptation", options, half=1 if settings.disjoint_rows else None)
     trainer = Trainer(job, "adaptation", trunk, objective, heads)
-    checkpoints = Checkpoints(job, "adaptation", trunk, heads, settings.acceptance)
-
-    improved = 0
+    offers = []
     for number in trainer.rounds():
-        if trainer.due(job.settings.training.check_every) and checkpoints.offer(
-            trainer.heads, "checkpoint", number
-        ):
-            improved = number
+        if trainer.due(job.settings.training.check_every):
+            offers.append(Offer(number, "checkpoint", trainer.heads))
         if trunk.clusters > 1 and number % settings.share_every == 0:
-            average = checkpoints.best.mean(0)
-            for cluster in checkpoints.offer(average.expand_as(heads), "average", number):
-                trainer.optimiser.restart(cluster, average)
-                improved = number
-        if number - improved >= settings.patience:
-            break
-    return Model(job.manifest, trunk, checkpoints.best)
+            offers.append(Offer(number, "average", trainer.heads.mean(0).expand_as(heads)))
+    best = accepted(job, "adaptation", trunk, heads, offers, settings.acceptance, settings.patience)
+    return Model(job.manifest, trunk, best)

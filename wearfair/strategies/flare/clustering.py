@@ -13,23 +13,13 @@ from wearfair.strategies.flare.mixture import FEWEST_PROTOTYPES, embed, partitio
 from wearfair.strategies.flare.prototypes import Prototypes, find_prototypes
 from wearfair.strategies.job import Job
 from wearfair.tasks.clustering import Profile
-from wearfair.tasks.counting import ClusterCensus
 from wearfair.tasks.descriptors import Descriptors, RowDescriptors
 
 
 def find_clusters(job: Job, trunk: Trunk) -> Trunk:
-    """The trunk with a router of rows, under which every cluster has enough participants."""
-
-    def has_enough_participants(router: Router) -> bool:
-        censuses = (
-            ClusterCensus(role=role, trunk=replace(trunk, router=router))
-            for role in ("validation", "training")
-        )
-        counts = map(job.federation.sum, censuses)
-        return all(count.values.min() >= job.federation.rules.minimum + count.noise for count in counts)
-
+    """The trunk with a router of rows."""
     descriptors = RowDescriptors(trunk, 0 if job.settings.flare.disjoint_rows else None)
-    found = find_router(job, descriptors, usable=has_enough_participants)
+    found = find_router(job, descriptors)
     return replace(trunk, router=found.router) if found else trunk
 
 
@@ -38,9 +28,9 @@ def find_router(
     descriptors: Descriptors,
     *,
     fewest: int = 1,
-    usable: Callable[[Router], bool] = lambda router: True,
+    
 ) -> Prototypes | None:
-    """The best `usable` partition by BIC, into `fewest` clusters or more if the prototypes can bear them."""
+    """The best partition by BIC, into `fewest` clusters or more if the prototypes can bear them."""
     most = job.settings.flare.most_clusters
     if most == 1:
         return None
@@ -53,12 +43,8 @@ def find_router(
     seed = job.seed("mixture")
     points = embed(prototypes.router.prototypes.numpy(), seed)
     candidates = partitions(points, prototypes.rows, most, seed)
-    for partition in sorted(
-        candidates[min(fewest, len(candidates)) - 1 :], key=lambda partition: partition.bic
-    ):
-        router = replace(prototypes.router, cluster=torch.from_numpy(partition.cluster))
-        if router.clusters == 1 or usable(router):
-            break
+    partition = min(candidates[min(fewest, len(candidates)) - 1 :], key=lambda partition: partition.bic)
+    router = replace(prototypes.router, cluster=torch.from_numpy(partition.cluster))
 
     job.tell(
         Clusters(

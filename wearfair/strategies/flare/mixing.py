@@ -18,7 +18,7 @@ def mixed(job: Job, model: Model, baseline: Model) -> Model:
     if job.private:
         return replace(model, baseline=baseline, share=0.5)
     model = replace(model, baseline=baseline, share=1.0)
-    weights = class_balance(job, baseline.trunk).weights
+    weights = class_balance(job).weights
     task = MixtureLosses(
         role="validation", model=model, shares=SHARES_TRIED, class_weights=weights, most_rows=job.most_rows
     )

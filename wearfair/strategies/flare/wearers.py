@@ -66,7 +66,7 @@ def _prior_learner(job: Job, model: Model) -> Learner:
     def tensor(*values: float) -> Tensor:
         return torch.tensor(values, dtype=torch.float64)
 
-    balance, settings = class_balance(job, model.trunk), job.settings.wearer
+    balance, settings = class_balance(job), job.settings.wearer
     zeros = torch.zeros(len(balance.shares), dtype=torch.float64)
     return Learner(
         class_weights=torch.from_numpy(balance.weights).double(),
@@ -100,6 +100,7 @@ def _adapt_clusters(job: Job, model: Model, candidates: Learner) -> Learner | No
         0, router.cluster, torch.from_numpy(found.rows)
     )
     candidates = replace(candidates, offsets=offsets, cluster_shares=shares / shares.sum())
+    newton = _Newton(job, precision=1.0)
     for number in range(1, NEWTON_STEPS + 1):
         task = ClusterSteps(
             descriptors=descriptors,
@@ -109,7 +110,7 @@ def _adapt_clusters(job: Job, model: Model, candidates: Learner) -> Learner | No
             no_harm=job.settings.flare.no_harm,
         )
         total = job.federation.sum(task)
-        step = _newton_step(total, candidates.offsets.transpose(0, 1), precision=1.0)
+        step = newton.step(total, candidates.offsets.transpose(0, 1))
         candidates = replace(candidates, offsets=candidates.offsets + step.transpose(0, 1))
         job.tell(
             Round(stage="adaptation", round=number, rounds=NEWTON_STEPS, participants=total.participants)
@@ -118,10 +119,10 @@ def _adapt_clusters(job: Job, model: Model, candidates: Learner) -> Learner | No
 
 
 def _fit_gains(job: Job, model: Model, candidates: Learner) -> Learner:
-    prior = candidates.gains
+    prior, newton = candidates.gains, _Newton(job, GAIN_PRECISION)
     for number in range(1, NEWTON_STEPS + 1):
         total = job.federation.sum(GainSteps(model=model, candidates=candidates, most_rows=job.most_rows))
-        step = _newton_step(total, candidates.gains - prior, GAIN_PRECISION)
+        step = newton.step(total, candidates.gains - prior)
         candidates = replace(candidates, gains=candidates.gains + step)
         job.tell(
             Round(stage="correction", round=number, rounds=NEWTON_STEPS, participants=total.participants)
@@ -129,9 +130,18 @@ def _fit_gains(job: Job, model: Model, candidates: Learner) -> Learner:
     return candidates
 
 
-def _newton_step(total: Total, departure: Tensor, precision: float) -> Tensor:
-    """The coefficients lie `departure` from their Gaussian prior's mean. None moves by more than 1."""
-    sums = torch.from_numpy(total.values)
-    curvature = sums[..., 1:, :] + precision * torch.eye(sums.shape[-1])
-    step: Tensor = torch.linalg.solve(curvature, (sums[..., 0, :] - precision * departure)[..., None])[..., 0]
-    return step / step.abs().amax(-1, keepdim=True).clamp(min=1)
+class _Newton:
+    """Newton's method under a Gaussian prior. The fewer that a round hears, the more earlier rounds count."""
+
+    def __init__(self, job: Job, precision: float) -> None:
+        self._everyone, self._precision = job.federation.size("training"), precision
+        self._curvature = torch.zeros(())
+
+    def step(self, total: Total, departure: Tensor) -> Tensor:
+        """The coefficients lie `departure` from the prior's mean. None moves by more than 1."""
+        sums, heard = torch.from_numpy(total.values), min(total.participants / max(self._everyone, 1), 1)
+        self._curvature = sums[..., 1:, :] + (1 - heard) * self._curvature
+        curvature = self._curvature + self._precision * torch.eye(sums.shape[-1])
+        slope = sums[..., 0, :] - heard * self._precision * departure
+        step: Tensor = torch.linalg.solve(curvature, slope[..., None])[..., 0]
+        return step / step.abs().amax(-1, keepdim=True).clamp(min=1)
