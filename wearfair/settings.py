@@ -84,6 +84,28 @@ class WearerSettings(Section):
     """The Fisher figure's weight in a wearer's descriptor, where each class's residual weighs 1."""
 
 
+class Availability(Section):
+    """Simulated phones, each with one participant."""
+
+    pattern: Literal["always", "nightly", "same-night"] | None = None
+    """Always online, or for some hours a day: each at its own time, or all together."""
+    hours: float = Field(6, ge=0.5, le=24)
+    skipped: float = Field(0, ge=0, le=0.9)
+    """The share of nights on which a phone stays away."""
+    dropouts: float = Field(0, ge=0, le=0.5)
+    """The share of messages that a phone is sent and never answers."""
+    leavers: float = Field(0.1, ge=0, le=0.5)
+    joiners: float = Field(0.1, ge=0, le=0.5)
+    """The shares of phones that leave for good, and that join late. With `always`, both default to none."""
+    window_hours: float = Field(24, ge=0.5, le=24 * 14)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _always_means_everyone(cls, given: Any) -> Any:
+        always = isinstance(given, dict) and given.get("pattern") == "always"
+        return {"leavers": 0, "joiners": 0, **given} if always else given
+
+
 class Privacy(Section):
     secure: bool = False
     """Run secure aggregation in a simulation too. A deployment always does."""
@@ -139,9 +161,12 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     flare: FlareSettings = FlareSettings()
     wearer: WearerSettings = WearerSettings()
+    availability: Availability = Availability()
     privacy: Privacy = Privacy()
     edges: dict[str, tuple[float, ...]] = {}
     """Where the report cuts numeric attributes. The default is the participants' median."""
+    levels: dict[str, tuple[str, ...]] = {}
+    """The levels of categorical attributes. A private report has only those attributes that are declared."""
 
     @model_validator(mode="before")
     @classmethod
@@ -181,7 +206,8 @@ class Settings(Section):
             raise UserError(f"Invalid settings: {faults(error)}") from None
 
     def toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(exclude_none=True))
+        unused = set() if self.availability.pattern else {"availability"}
+        return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=unused))
 
 
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,10 @@ def simulate(
     seed: Annotated[int | None, Option(help="The same seed repeats a run.", show_default="0")] = None,
     config: Annotated[Path | None, Option(help="Settings as TOML. Options override it.")] = None,
     label_delay: LabelDelay = None,
+    availability: Annotated[
+        Literal["always", "nightly", "same-night"] | None,
+        Option(help="Run one split as a study of phones that come and go, on a virtual clock."),
+    ] = None,
     secure: Annotated[
         bool, Option("--secure", help="Run secure aggregation, one node a participant.")
     ] = False,
@@ -60,6 +64,7 @@ def simulate(
         folds=folds,
         seed=seed,
         label_delay=label_delay,
+        availability={"pattern": availability},
         privacy={"secure": secure or None, "epsilon": epsilon},
     )
     columns = Columns(participant_column, label_column, time_column)
@@ -78,7 +83,7 @@ def simulate(
         console.print(simulation.warning, style="yellow")
     console.print("After an install, the first clustering waits a minute or more for UMAP.", style="dim")
     simulation.begin(folder, Provenance.of(data, cohort))
-    with showing_progress(folder.events, settings.folds, console):
+    with showing_progress(folder.events, simulation.settings.folds, console):
         run = simulation.run(folder)
 
     console.print()

@@ -135,7 +135,7 @@ def status(
     facts = {
         "State": now.state if now.running or not now.updated else f"{now.state}, last seen {seen}",
         "Problem": now.problem,
-        "Waiting": now.state == "waiting" and now.shortage,
+        "Waiting": now.running and (now.shortage if now.state == "waiting" else now.question),
         "Run": now.stage and f"{now.run}: {now.strategy}, {progress}",
         "Nodes": f"{now.nodes_online} online of {sum(not member.revoked for member in members)} enrolled",
         "Dropouts": now.nodes_asked and f"{now.nodes_dropped} of {now.nodes_asked} nodes in the latest sum",

@@ -1,11 +1,7 @@
 """From participants' answers to the one vector that leaves a node. Every task passes through here."""
 
-from collections.abc import Iterator
-from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask
-from wearfair.tasks.group import Group
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -13,7 +9,9 @@ from numpy.typing import NDArray
 
 from wearfair.sums.fixed_point import SCALE, check_range
 from wearfair.sums.noise import gaussian
-from wearfair.sums.task import Request, Task
+from wearfair.sums.task import Protection, Request
+from wearfair.tasks.base import GroupTask
+from wearfair.tasks.group import Group
 
 
 def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
@@ -34,10 +32,14 @@ def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
 
     answers: Iterable[torch.Tensor] = task.answer(group)
     if request.noise:
-        return noised(summed((_clip(chunk.flatten(1), task.bound) for chunk in answers), task.shape), request.noise)
+        return noised(
+            summed((_clip(chunk.flatten(1), task.bound) for chunk in answers), task.shape), request.noise
+        )
     if task.protection is Protection.ROW_COUNTS:
         answers = _weighted(answers, group.tensor(group.secret_weights(task.digest, 1)))
-    figures = noised(summed(answers, task.shape), request.count_noise * (task.protection is Protection.HEAD_COUNT))
+    figures = noised(
+        summed(answers, task.shape), request.count_noise * (task.protection is Protection.HEAD_COUNT)
+    )
     if not isinstance(census := request.census, GroupTask):
         return figures
     exact = summed(census.answer(group), census.shape)

@@ -37,7 +37,6 @@ async def take_part(files: Files, *, conditions: Sequence[str] = (), every: floa
     """Stay connected while all `conditions` succeed, checked `every` so many seconds."""
     commands = [_command(condition) for condition in conditions]
     config = {name: str(path) for name, path in vars(files).items() if path}
-    # The state holds only the keys of the secure sum in flight, which are safer lost than written down.
     context = Context(run_id=0, node_id=0, node_config=dict(config), state=RecordDict(), run_config={})
     held = data_files(context)
     held.kit.make_private()

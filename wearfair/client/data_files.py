@@ -14,6 +14,7 @@ from wearfair.client.node import Node
 from wearfair.client.run_rows import fix_rows, fixed_for, read_fixed
 from wearfair.client.usable_rows import UsableRows, read_strictly, read_usable_rows
 from wearfair.data.attributes import read_attributes
+from wearfair.data.delay import chosen, due_rows
 from wearfair.data.samples import Columns
 from wearfair.errors import UserError
 from wearfair.files import stamp
@@ -111,6 +112,7 @@ class DataFiles:
         notes: list[str] = []
         samples, fault = self._read_rows(notes)
         self._note(Problem.ROWS_SKIPPED, fault and f"Skipping the rows that cannot be read. {fault}")
+        due_rows(samples, chosen(self.kit.schema.label_delay))  # refuses times that the delay doesn't fit
         people = samples.participants
         attributes = self._read_attributes(people, notes)
         for note in () if self._latest.roles else (*notes, *samples.notes):

@@ -36,5 +36,7 @@ class Node:
     def group(self, role: Role) -> Group:
         if role not in self._groups:
             members = {name for name in self.samples.participants if self.roles.get(name) == role}
-            self._groups[role] = Group(self.samples, members, self.attributes, self.device, self.folder, self.secret)
+            self._groups[role] = Group(
+                self.samples, members, self.attributes, self.device, self.folder, self.secret
+            )
         return self._groups[role]

@@ -24,8 +24,8 @@ from wearfair.files import link_atomically, write_atomically
 from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.study.kit import Kit, digest_files
 from wearfair.study.protocol import RELEASE
-from wearfair.sums.task import HELLO
-from wearfair.sums.wire import RECORD
+from wearfair.sums.masks import Holder
+from wearfair.sums.task import HELLO, UNMASK
 
 log = logging.getLogger("wearfair")
 
@@ -73,9 +73,9 @@ def _describe(message: Message, reply: Message) -> dict[str, object]:
         return {"sent": "participants in each role", **reply.content["participants"]}
     if message.metadata.message_type == RELEASE:
         return {"sent": "receipt for a model"}
-    size = reply.content.config_records[RECORD].count_bytes()
-    if (step := message.content[RECORD]["step"]) != "mask":
-        return {"sent": "key material of a secure sum", "step": step, "bytes": size}
+    size = sum(record.count_bytes() for record in reply.content.config_records.values())
+    if message.metadata.message_type == UNMASK:
+        return {"sent": "sum of others' masks", "bytes": size}
     task = read_request(message).task
     figures = math.prod(task.shape)
     return {
@@ -99,20 +99,20 @@ def keep_faults_private(message: Message, context: Context, call_next: ClientApp
 def _choose_rows(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Only monitoring sees the latest rows. Any other task sees its run's, which the first of them fixes."""
     named = message.metadata.group_id
-    run = int(named) if named.isdecimal() else None
-    if "task" not in message.content:
-        data_files(context).answer_for(run)
-    elif read_request(message).task.share.purpose == "monitoring":
-        data_files(context).answer_for(None)
+    run = int(named) if named.isdecimal() else 0
+    if "task" in message.content and read_request(message).task.share.purpose != "monitoring":
+        data_files(context).answer_for(run, fix=True)
     else:
-        data_files(context).answer_for(run or 0, fix=True)
+        data_files(context).answer_for(None)
     return call_next(message, context)
 
 
 def _mask_answers(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     if message.metadata.message_type == RELEASE:
         return call_next(message, context)
-    return secure_mod(_load_node, MIN_PARTICIPANTS)(message, context, call_next)
+    return secure_mod(lambda context: Holder(_kit(context).holder_file, MIN_PARTICIPANTS))(
+        message, context, call_next
+    )
 
 
 app = client_app(_load_node, [_keep_log, keep_faults_private, _choose_rows, _mask_answers])

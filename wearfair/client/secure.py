@@ -23,7 +23,9 @@ def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
                     reply.content["holder"] = ConfigRecord({"key": load_holder(context).public_key(epoch)})
                 return reply
             if "unmask" in records:
-                return _reply(message, "masks", sum=load_holder(context).unmask(Unmasking(**records["unmask"])))
+                return _reply(
+                    message, "masks", sum=load_holder(context).unmask(Unmasking(**records["unmask"]))
+                )
             if kind != SUM or "masking" not in records:
                 raise Refusal("this node answers only inside a secure sum")
             if (reply := call_next(message, context)).has_error():

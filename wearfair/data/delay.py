@@ -71,7 +71,7 @@ def length(delay: str, *, clocked: bool) -> float:
     """In the unit of the times: seconds where they are `clocked`, as dates or readings of a clock."""
     number, unit = _parts(delay)
     if clocked and not unit:
-        raise UserError(f"The times are dates, so the delay needs a unit, as in {delay}h or {delay}d.")
+        raise UserError(f"The times are dates: the delay needs a unit, as in {delay}h or {delay}d.")
     if unit and not clocked:
         raise UserError(
             f"The label delay is {delay}, but the times are plain numbers of no known unit. Write the "

@@ -15,7 +15,6 @@ CONTROLS: tuple[Control, ...] = (*LABEL_CONTROLS, "position")
 
 PRIOR_LABELS = 3
 """The personal offset is the mean residual, shrunk as if this many more labels had left none."""
-MOST_STRETCHES = 32
 
 
 def label_controls(samples: Samples, delay: str, baseline: NDArray[Any]) -> dict[Control, Ints]:
@@ -33,11 +32,3 @@ def label_controls(samples: Samples, delay: str, baseline: NDArray[Any]) -> dict
     }
 
 
-def by_position(known: Samples, asked: Samples) -> Ints:
-    """The class of each row of `asked`, from the labels that other participants have at that place."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    places, labels = known.places[known.y >= 0], known.y[known.y >= 0]
-    tree = DecisionTreeClassifier(max_leaf_nodes=MOST_STRETCHES, min_samples_leaf=10, random_state=0)
-    tree.fit(places[:, None], labels, sample_weight=np.bincount(labels)[labels] ** -0.5)
-    return np.asarray(tree.predict(asked.places[:, None]), np.int64) if len(asked.y) else asked.y

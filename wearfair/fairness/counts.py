@@ -9,10 +9,9 @@
 The second sum is a leave-one-person-out jackknife, so intervals count people and not rows.
 """
 
-from dataclasses import replace
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -87,7 +86,7 @@ class Counts:
     """[membership, ...]: see `_Tally`."""
 
     def weighted(self, weights: Floats) -> "Counts":
-        """With each participant's outcomes in each subgroup multiplied by `weights` [participant, subgroup]."""
+        """With outcomes multiplied by `weights` [participant, subgroup]."""
         outcomes = self.own["outcomes"] * weights[self.participant, self.subgroup, None, None, None]
         return replace(self, own={**self.own, "outcomes": outcomes})
 

@@ -17,6 +17,8 @@ def write_report(audit: Audit, folder: str | Path, *, run: RunCard | None = None
     from wearfair.report.page import report_page  # matplotlib takes half a second to import
 
     card = run and {field.name: getattr(run, field.name) for field in fields(run) if field.name != "events"}
+    if run and card and run.study:
+        card["study"] = asdict(run.study)
     document = {
         "format_version": FORMAT_VERSION,
         "synthetic": bool(run and run.synthetic),

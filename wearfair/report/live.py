@@ -98,14 +98,20 @@ def standing(now: Snapshot) -> Conclusion:
             if latest
             else "scaling the inputs"
         )
-        return Conclusion("neutral", f"Training: {doing}.", alarms)
+        return Conclusion(
+            "neutral", f"Training: {doing}.", [*filter(None, [status.question if status else None]), *alarms]
+        )
     return _after_training(now, alarms)
 
 
 def _after_training(now: Snapshot, alarms: list[str]) -> Conclusion:
     assert now.status
     if not now.history.decision(now.status.run):
-        return Conclusion("neutral", "Checking the new model before its release.", alarms)
+        return Conclusion(
+            "neutral",
+            "Checking the new model before its release.",
+            [*filter(None, [now.status.question]), *alarms],
+        )
     latest, last = now.history.entries[-1], now.checks[-1] if now.checks else None
     kept_back = [str(latest)] if latest.action == "keep_back" else []
     if now.measured and alarms:

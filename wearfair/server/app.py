@@ -1,8 +1,6 @@
 """The one ServerApp, for simulations and deployments. Only the grid under it differs."""
 
-from wearfair.strategies.base import SumStrategy
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from flwr.app import Context
@@ -10,6 +8,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from wearfair.model.model import Model
 from wearfair.strategies import strategy_named
+from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.fedavg import FedAvg
 from wearfair.strategies.job import Job
 

@@ -17,10 +17,10 @@ from flwr.serverapp import Grid
 
 from wearfair.data.delay import chosen
 from wearfair.errors import UserError
-from wearfair.files import locked, write_atomically
+from wearfair.files import locked, stamp, write_atomically
 from wearfair.model.model import MANIFEST, Manifest, Model
-from wearfair.roles import MIN_PARTICIPANTS, ROLES
 from wearfair.server.app import Trained, server_app, train
+from wearfair.server.gathering import GRACE, Counts, gather
 from wearfair.server.next_run import next_settings
 from wearfair.server.operations import operate
 from wearfair.server.page import page
@@ -41,8 +41,6 @@ log = logging.getLogger("wearfair")
 
 T = TypeVar("T")
 
-GRACE = 10.0
-"""Once enough participants are online, a run waits for more until none has come for this many seconds."""
 LONGEST_PAUSE = 600.0
 """Seconds before work that keeps failing is tried again."""
 
@@ -58,8 +56,15 @@ def run_server(study: Study, *, listen: str | None = None, control_port: int | N
 
 class StudyRunner:
     def __init__(self, study: Study, grid: Grid) -> None:
-        self.study, self.grid = study, grid
-        self.progress = Progress(study, grid)
+        self.study, self.grid, self.progress = study, RunGrid(grid), Progress(study, grid)
+        self._register: tuple[object, set[int]] = None, set()
+        self.roster = Roster(
+            cast(Grid, self.grid),
+            window=3600 * study.settings.window_hours,
+            deadline=study.settings.deadline,
+            file=study.path / "roster.json",
+            enrolled=self._enrolled,
+        )
         # Once a run has begun, a bad edit of `training.toml` must not keep the server from resuming it.
         begun = max(study.path.glob("runs/*/settings.toml"), default=None)
         self._open_ledger(Settings.of(begun) if begun else next_settings(study))
@@ -116,6 +121,7 @@ class StudyRunner:
         """The models of `run`: from its folder if it has ended, or else from where its journal stops."""
         folder, schema = self.study.run_folder(run), self.study.schema
         self.progress.update(run=run)
+        self.grid.run_number = run
         if (folder / "model" / MANIFEST).exists():
             self.gather(self.study.settings.quorum)
             return Trained(Model.load(folder / "model"), Model.load(folder / "baseline"))
@@ -152,13 +158,8 @@ class StudyRunner:
         return trained
 
     def federation(self, journal: Journal | None = None) -> Federation:
-        study = self.study.settings
-        rules = Rules(MIN_PARTICIPANTS, study.quorum, study.sample, study.deadline, attempts=20, pause=0.1)
-        # Training, the gate and the audit keep their journals in the run's folder, and monitoring does not.
-        run = self.progress.status.run
-        in_run = journal and journal.folder and journal.folder.parent == self.study.run_folder(run)
-        grid = cast(Grid, RunGrid(self.grid, run)) if in_run else self.grid
-        return Federation(grid, rules, self.progress.secure_sum, journal, self.ledger)
+        rules = Rules(quorum=self.study.settings.quorum, sample=self.study.settings.sample, masked=True)
+        return Federation(self.roster.grid, rules, journal, self.ledger, self.roster, self.progress.watch)
 
     def persist(self, work: Callable[[], T]) -> T:
         """Do `work`, and whenever too few nodes answer it, say so, wait for them and do it again."""
@@ -178,29 +179,35 @@ class StudyRunner:
             self.progress.update(state=state, problem="")
 
     def gather(self, share: float) -> None:
-        """Wait until `share` of each role's enrolment is online, and say meanwhile which role is short."""
-        roster = Roster(self.grid, self.study.settings.deadline)
-        said, said_at, most, grew = "", -math.inf, 0, time.monotonic()
-        while True:
-            needed = {
-                role: max(MIN_PARTICIPANTS, math.ceil(share * count))
-                for role, count in self.study.needed().items()
-            }
-            online = {role: sum(roster.online(role).values()) for role in ROLES}
-            if sum(online.values()) > most:
-                most, grew = sum(online.values()), time.monotonic()
-            self.progress.update(state="waiting", needed=needed, participants=online)
-            if shortage := self.progress.status.shortage:
-                if shortage != said and time.monotonic() > said_at + GRACE:
-                    said, said_at = shortage, time.monotonic()
-                    log.info("Waiting: %s.", shortage)
-            elif time.monotonic() - grew > GRACE or self._everyone_is_here():
-                return
-            time.sleep(0.25)
+        """Wait until `share` of each role's enrolment has been seen, and say which role is short."""
+        said, said_at = "", -math.inf
 
-    def _everyone_is_here(self) -> bool:
-        enrolled = {member.node for member in self.study.members() if not member.revoked}
-        return enrolled <= set(self.grid.get_node_ids())
+        def tell(seen: Counts, needed: Counts) -> None:
+            nonlocal said, said_at
+            self.progress.update(state="waiting", needed=needed, participants=seen)
+            if (shortage := self.progress.status.shortage) not in (
+                "",
+                said,
+            ) and time.monotonic() > said_at + GRACE:
+                said, said_at = shortage, time.monotonic()
+                log.info("Waiting: %s.", shortage)
+
+        def wanted() -> Counts:
+            return {role: math.ceil(share * count) for role, count in self.study.needed().items()}
+
+        first = not self.study.run_folder(1).exists()
+        gather(
+            self.roster,
+            wanted,
+            self._enrolled,
+            insist=first and bool(self.study.settings.enrolment),
+            tell=tell,
+        )
+
+    def _enrolled(self) -> set[int]:
+        if self._register[0] != (now := stamp(self.study.register_file)):
+            self._register = now, {member.node for member in self.study.members() if not member.revoked}
+        return self._register[1]
 
 
 class _QuickPollingGrid:

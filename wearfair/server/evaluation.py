@@ -19,10 +19,10 @@ from wearfair.roles import Role, spoken
 from wearfair.sums.federation import Federation, Total
 from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
 
-
 WEIGHTED = (
- "Each participant's counts carry a secret weight from 0.5 to 1.5 in each subgroup, so that none can be worked out. "
- "Numbers of rows are therefore approximate."
+    "Each participant's counts carry a secret weight from 0.5 to 1.5 in each subgroup, so that none can "
+    "be worked out. "
+    "Numbers of rows are therefore approximate."
 )
 
 
@@ -120,6 +120,6 @@ class Survey:
 
     def _unscored(self) -> Unscored:
         return Unscored(
-                f"Fewer than {self.federation.rules.minimum} of the {spoken(self.role)} participants who "
-                "answered have labelled rows."
-)
+            f"Fewer than {self.federation.rules.minimum} of the {spoken(self.role)} participants who "
+            "answered have labelled rows."
+        )

@@ -96,7 +96,7 @@ def _fleet(status: Status) -> Iterator[Metric]:
     yield _gauge("nodes_online", "Connected now", status.nodes_online)
     yield _gauge("nodes_asked", "For the latest sum", status.nodes_asked)
     yield _gauge("nodes_dropped", "Out of the latest sum", status.nodes_dropped)
-    yield _gauge("participants_online", "As last counted", status.participants, "role")
+    yield _gauge("participants_online", "Seen lately, as last counted", status.participants, "role")
     yield _gauge("participants_needed", "For the run to go on", status.needed, "role")
     yield CounterMetricFamily("wearfair_sums", "Secure sums completed", status.sums)
     yield CounterMetricFamily("wearfair_sums_abandoned", "Secure sums left masked", status.sums_abandoned)

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
@@ -44,6 +45,7 @@ REMEMBERED = 4
 def monitor(study: Study, run: int, federation: Federate) -> None:
     """Hold evaluation rounds when they are due, until retraining is asked for."""
     checks, seconds = read_rounds(study), 3600 * study.settings.monitoring.every_hours
+    roster = federation(Journal()).roster
     while not retraining_asked(study, run):
         latest = checks[-1] if checks else None
         due = not latest or latest.run != run or (datetime.now(UTC) - latest.time).total_seconds() >= seconds
@@ -51,6 +53,7 @@ def monitor(study: Study, run: int, federation: Federate) -> None:
             hold_round(study, run, federation, checks)
             checks = read_rounds(study)
         else:
+            roster.look()  # or those who are away when the next round opens would be taken for gone
             time.sleep(0.25)
 
 
@@ -95,7 +98,8 @@ def _gather(study: Study, federation: Federate, check: MonitoringRound) -> dict[
     model, check.model = Model.load(in_use.folder(study)), str(in_use)
     sums: dict[Key, Sum] = {}
     silent, idle = [], []
-    for role in ROLES:
+
+    def ask(role: Role) -> None:
         journal = Journal(monitoring_folder(study) / "journals" / f"{check.round}-{in_use.slug}-{role}")
         period = Period(check.round, check.counted[role], check.trained)
         planned = study.settings.monitoring.planned_rounds
@@ -104,16 +108,18 @@ def _gather(study: Study, federation: Federate, check: MonitoringRound) -> dict[
         except NoSum as error:
             silent.append(error)
             check.notes.append(f"Too few {spoken(role)} participants answered.")
-            continue
+            return
         except BudgetSpent as error:
+            check.notes += [] if check.last else [f"Monitoring has stopped. {error}"]
             check.last = True
-            check.notes.append(f"Monitoring has stopped. {error}")
-            break
+            return
         if found:
             check.counted[role] = check.round
         elif check.round != check.trained:
             idle.append(spoken(role))
-        sums |= {key: sums[key] + part if key in sums else part for key, part in found.items()}
+        sums.update({key: sums[key] + part if key in sums else part for key, part in found.items()})
+
+    federation(Journal()).together(*(partial(ask, role) for role in ROLES))
     if len(silent) == len(ROLES):
         raise silent[0]
     if idle:
@@ -136,7 +142,11 @@ def survey(
     cells = Cells(tuple(map(Cut, attributes)))
     arrivals = federation.sum(Arrivals(role=role, cells=cells, period=period, planned=planned))
     minimum = federation.rules.minimum + round(2 * arrivals.noise)
-    if not arrivals.cells.any() or (arrivals.noise and arrivals.values[0, 0] < minimum) or period.round == period.since:
+    if (
+        not arrivals.cells.any()
+        or (arrivals.noise and arrivals.values[0, 0] < minimum)
+        or period.round == period.since
+    ):
         return {}
 
     cells, noisy = cells.merged(arrivals.values, minimum), federation.ledger.budget is not None

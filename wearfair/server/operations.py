@@ -4,11 +4,13 @@ import logging
 
 from wearfair.events import read_events
 from wearfair.fairness.gate import GateResult
+from wearfair.fairness.result import Audit
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
 from wearfair.report import RunCard, write_report
 from wearfair.report.live import DRAWING
 from wearfair.report.wording import conclude, counted, with_span
+from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import Unscored, compare, evaluate
 from wearfair.server.monitoring import Federate, monitor
@@ -24,14 +26,17 @@ log = logging.getLogger("wearfair")
 
 def operate(study: Study, run: int, trained: Trained, federation: Federate, settings: Settings) -> None:
     """Returns when the next run is to begin. After a crash or a `NoSum`, it goes on where it stopped."""
-
-    def waiting_for_all(journal: Journal) -> Federation:
-        return federation(journal).under(wait_for_all=True)
-
-    decision = release(study, run, trained.model, waiting_for_all)
-    if not (study.run_folder(run) / "report.html").exists():
-        report(study, run, trained, waiting_for_all, settings, decision)
-    monitor(study, run, waiting_for_all)
+    folder, together = study.run_folder(run), federation(Journal()).together
+    if (folder / "report.html").exists():
+        release(study, run, trained.model, federation)
+    else:
+        sums = federation(Journal(folder / "evaluation"))
+        decision, audit = together(
+            lambda: release(study, run, trained.model, federation), lambda: _audit(study, run, trained, sums)
+        )
+        if audit:
+            report(study, run, audit, settings, decision)
+    monitor(study, run, federation)
 
 
 def release(study: Study, run: int, model: Model, federation: Federate) -> Entry:
@@ -74,20 +79,20 @@ def _grounds(comparison: GateResult, against: RunModel) -> str:
     return f"{setting} {with_span(audit.everyone.change, True)}. No harm is shown overall{parts}."
 
 
-def report(
-    study: Study, run: int, trained: Trained, federation: Federate, settings: Settings, decision: Entry
-) -> None:
-    """Audit the run's model against its baseline on held-out participants, and write the report."""
-    folder = study.run_folder(run)
-    sums = federation(Journal(folder / "evaluation"))
+def _audit(study: Study, run: int, trained: Trained, sums: Federation) -> Audit | None:
+    """Of the run's model against its baseline, on held-out participants."""
     try:
-        audit = evaluate(sums, trained.model, trained.baseline, study.schema.declared)
+        return evaluate(sums, trained.model, trained.baseline, study.schema.declared)
     except (Unscored, BudgetSpent) as error:
         log.warning("Run %d has no final audit. %s", run, error)
         study.record("no_report", run=run, reason=str(error))
-        return
-    privacy = f"Training and this report saw only secure sums over {sums.rules.minimum} or more participants."
-    if budget := sums.ledger.budget:
+    return None
+
+
+def report(study: Study, run: int, audit: Audit, settings: Settings, decision: Entry) -> None:
+    folder = study.run_folder(run)
+    privacy = f"Training and this report saw only secure sums over {MIN_PARTICIPANTS} or more participants."
+    if budget := settings.privacy.budget:
         privacy += (
             f" They carry noise for differential privacy: ε = {budget.epsilon:g}, δ = {budget.delta:g}."
         )

@@ -5,24 +5,23 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from flwr.serverapp import Grid
-from numpy.typing import NDArray
 
 from wearfair.events import Event, EventLog, Listener, Note, Round, as_line
 from wearfair.files import stamp, write_atomically
+from wearfair.roles import spoken
 from wearfair.server.chore import Chore
 from wearfair.server.next_run import settings_problem
 from wearfair.study.folder import Study
+from wearfair.study.problems import explain
+from wearfair.study.protocol import Problem
 from wearfair.study.status import HEARTBEAT, Status
-from wearfair.sums.aggregator import Accept
-from wearfair.sums.secure import SecureSum
-from wearfair.sums.task import Request, Task
+from wearfair.sums.asking import Question
 
 log = logging.getLogger("wearfair")
 
@@ -30,7 +29,7 @@ log = logging.getLogger("wearfair")
 class Progress:
     def __init__(self, study: Study, grid: Grid) -> None:
         self._study, self._grid = study, grid
-        self._secure_sum = SecureSum()
+        self._waits: dict[str, str] = {}
         self.status = Status(state="waiting")
         self._writing = Chore("write the status")
         self._settings_seen: object = False
@@ -57,36 +56,37 @@ class Progress:
             with self._writing:
                 self._write(nodes_online=0)
 
-    def secure_sum(
-        self, grid: Grid, request: Request[Task], nodes: Mapping[int, int], accept: Accept, timeout: float
-    ) -> tuple[NDArray[np.int64], set[int]] | None:
-        """The one `Summation` of a deployment: always secure, and always in the audit log."""
-        task, began, dropped = request.task, time.monotonic(), set(nodes)
-
-        def noting_dropouts(delivered: set[int]) -> set[int]:
-            dropped.difference_update(delivered)
-            return accept(delivered)
-
-        result = self._secure_sum(grid, request, nodes, noting_dropouts, timeout)
-        counted, status = result[1] if result else set(), self.status
+    def watch(self, question: Question) -> None:
+        """Say what open questions wait for, and put each that ends in the audit log."""
+        task, answered, status = question.task, question.sum, self.status
+        if question.state in ("open", "unmasking"):
+            self._waits[task.digest] = _waiting_for(question)
+            self.update(question=" ".join(dict.fromkeys(self._waits.values())))
+            return
+        self._waits.pop(task.digest, None)
         self._study.record(
-            "sum" if result else "abandon",
+            question.state,
             task=task.name,
             digest=task.digest[:16],
             role=task.role,
-            nodes=len(nodes),
-            participants=sum(nodes[node] for node in counted),
-            dropped=sorted(dropped),
-            seconds=round(time.monotonic() - began, 3),
+            nodes=len(question.asked),
+            participants=answered.size,
+            dropped=sorted(question.missing),
+            garbled=sorted(question.garbled),
+            seconds=round(time.time() - answered.opened, 3),
         )
+        for member in self._study.members() if question.garbled else ():
+            if member.node in question.garbled:
+                log.warning("%s", explain(member.name, Problem.GARBLED))
         self.update(
-            nodes_asked=len(nodes),
-            nodes_dropped=len(dropped),
-            dropouts=status.dropouts + len(dropped),
-            sums=status.sums + bool(result),
-            sums_abandoned=status.sums_abandoned + (not result),
+            question=" ".join(dict.fromkeys(self._waits.values())),
+            garbled=sorted(set(status.garbled) - answered.counted.keys() | question.garbled),
+            nodes_asked=len(question.asked),
+            nodes_dropped=len(question.missing),
+            dropouts=status.dropouts + len(question.missing),
+            sums=status.sums + (question.state == "sum"),
+            sums_abandoned=status.sums_abandoned + (question.state == "abandon"),
         )
-        return result
 
     def listener(self, file: Path) -> Listener:
         """Appends a run's events to `file`. A resumed run repeats those that are there, or replaces them."""
@@ -141,3 +141,10 @@ class Progress:
         write_atomically(
             self._study.status_file, self.status.model_copy(update=now).model_dump_json(indent=1)
         )
+
+
+def _waiting_for(question: Question) -> str:
+    whom = f"{spoken(question.task.role)} participants"
+    if question.state == "unmasking":
+        return f"{question.sum.size} {whom} have answered, and the phones that hold their masks are awaited."
+    return f"{question.sum.size} of {sum(question.asked.values())} {whom} have answered."

@@ -1,6 +1,6 @@
 """Telling nodes which run a message belongs to, so that they answer from that run's rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from flwr.app import Message
@@ -8,21 +8,15 @@ from flwr.serverapp import Grid
 
 
 class RunGrid:
-    """A grid that gives every message the run's number as its `group_id`."""
+    """A grid that gives every message its `run_number` as its `group_id`."""
 
-    def __init__(self, grid: Grid, run: int) -> None:
-        self._grid, self._run = grid, run
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self.run_number = grid, 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)
 
-    def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
-        return self._grid.push_messages(list(self._numbered(messages)))
-
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float) -> Iterable[Message]:
-        return self._grid.send_and_receive(list(self._numbered(messages)), timeout=timeout)
-
-    def _numbered(self, messages: Iterable[Message]) -> Iterator[Message]:
-        for message in messages:
-            message.metadata.group_id = str(self._run)
-            yield message
+        for message in (messages := list(messages)):
+            message.metadata.group_id = str(self.run_number)
+        return self._grid.send_and_receive(messages, timeout=timeout)

@@ -10,10 +10,12 @@ from wearfair.data.attributes import read_attributes
 from wearfair.data.delay import chosen, due_rows
 from wearfair.data.samples import Columns, Samples, read_samples
 from wearfair.data.tables import Source
+from wearfair.data.values import listed, name_key
 from wearfair.errors import UserError
 from wearfair.fairness.attributes import Attribute
-from wearfair.fairness.groupings import Edges, checked_edges, declare
+from wearfair.fairness.groupings import checked_edges, declare
 from wearfair.model.model import Manifest
+from wearfair.settings import Settings
 from wearfair.simulation.synthetic import PARTICIPANTS, in_days, synthetic_cohort
 
 
@@ -25,11 +27,26 @@ class Cohort:
     name: str
     notes: tuple[str, ...]
 
-    def declared(self, edges: Edges) -> list[Attribute]:
-        """The attributes as an audit divides them. What it would refuse is refused here."""
+    def declared(self, settings: Settings) -> list[Attribute]:
+        """The attributes as an audit divides them. What it would refuse is refused here.
+
+        Under a budget nothing may be read off the data, so only those that the settings declare are kept.
+        """
         columns = [] if self.attributes is None else self.attributes.drop("participant").get_columns()
-        cuts = checked_edges(edges, columns)
-        return [declare(column, cuts.get(column.name)) for column in columns]
+        cuts = checked_edges(settings.edges, columns)
+        levels = {name_key(name): own for name, own in settings.levels.items()}
+        if strangers := levels.keys() - {name_key(column.name) for column in columns}:
+            raise UserError(
+                f"Levels are given for {listed(sorted(strangers))}, which the attributes don't include."
+            )
+        public = self.manifest.synthetic or not settings.privacy.epsilon
+        return [
+            Attribute(column.name, own)
+            if (own := levels.get(name_key(column.name)))
+            else declare(column, cuts.get(column.name))
+            for column in columns
+            if public or column.name in cuts or name_key(column.name) in levels
+        ]
 
     def __str__(self) -> str:
         samples = self.samples

@@ -10,7 +10,6 @@ import torch
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
 
-from wearfair.client.node import Node
 from wearfair.errors import UserError
 from wearfair.events import Listener
 from wearfair.model.threads import one_thread
@@ -28,8 +27,6 @@ from wearfair.strategies.job import Job
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
-from wearfair.sums.secure import SecureSum
-from wearfair.sums.summation import plain_sum
 
 
 @dataclass(frozen=True)
@@ -58,27 +55,35 @@ class Engine:
         """Nodes get neither attributes nor a role for held-out participants, so no task can read those."""
         roles = {name: role for name, role in fold.roles.items() if role != "held_out"}
         minimum = fold.minimum if settings.privacy.secure else None
+        whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed)
         if self.name == "ray":
             parts = enumerate(divide(cohort.samples, roles, capacity(self.device)))
             shards = (
-                Shard(cohort.samples.select(part), part, 1 + place * len(roles), self.device, minimum)
+                Shard(
+                    cohort.samples.select(part),
+                    part,
+                    1 + place * len(roles),
+                    self.device,
+                    minimum,
+                    settings.seed,
+                )
                 for place, part in parts
             )
             with one_thread(), closing(RayGrid(shards)) as remote:
                 yield remote
         elif minimum or self.device == "cuda" or self.threads == 1:
             with one_thread():
-                yield Shard(cohort.samples, roles, 1, self.device, minimum).grid()
+                yield whole.grid()
         else:
-            nodes = [Node(cohort.samples, part) for part in divide(cohort.samples, roles, self.threads)]
+            nodes = [whole.node(cohort.samples, part) for part in divide(cohort.samples, roles, self.threads)]
             with one_thread(), closing(ThreadedGrid(nodes)) as local:
                 yield local
 
 
 def fold_federation(grid: Grid, fold: Fold, settings: Settings, journal: Journal | None = None) -> Federation:
-    summation = SecureSum() if settings.privacy.secure else plain_sum
+    rules = Rules(minimum=fold.minimum, masked=settings.privacy.secure, seed=settings.seed)
     ledger = Ledger(budget=settings.privacy.budget)
-    return Federation(grid, Rules(minimum=fold.minimum, attempts=3), summation, journal, ledger)
+    return Federation(grid, rules, journal, ledger)
 
 
 def fold_job(

@@ -20,12 +20,14 @@ class Fold:
     """The fewest participants in a sum: five, unless the cohort is too small for that."""
 
     @classmethod
-    def of(cls, number: int | None, roles: Mapping[str, Role], samples: Samples) -> "Fold":
+    def of(
+        cls, number: int | None, roles: Mapping[str, Role], samples: Samples, *, private: bool = False
+    ) -> "Fold":
         if strangers := sorted(roles.keys() - set(samples.participants)):
             raise UserError(f"{strangers[0]!r} is not a participant of the samples, so can have no role.")
         if unknown := sorted(set(roles.values()) - set(ROLES)):
             raise UserError(f"{unknown[0]!r} is no role. Choose from {', '.join(ROLES)}.")
-        labelled = Counter(roles.get(name) for name in labelled_participants(samples))
+        labelled = Counter(roles.get(name) for name in _eligible(samples, private))
         if not (fewest := min(labelled["training"], labelled["validation"])):
             raise UserError(
                 "Too few participants have labelled rows: each fold needs one to train on and one to "
@@ -37,8 +39,11 @@ class Fold:
         return [name for name, theirs in self.roles.items() if theirs == role]
 
 
-def make_folds(samples: Samples, folds: int, seed: int) -> list[Fold]:
-    """Folds that hold each participant out once; or, for one fold, a fifth of them."""
+def make_folds(samples: Samples, folds: int, seed: int, *, private: bool = False) -> list[Fold]:
+    """Folds that hold each participant out once; or, for one fold, a fifth of them.
+
+    Under a budget, which is `private`, no role may depend on who has labels.
+    """
     if folds > len(samples.participants):
         raise UserError(
             f"{folds} folds need as many participants, but there are {len(samples.participants)}. "
@@ -46,14 +51,16 @@ def make_folds(samples: Samples, folds: int, seed: int) -> list[Fold]:
         )
     order = np.random.default_rng(seed).permutation(samples.participants).tolist()
     return [
-        split(samples, set(order[number :: folds if folds > 1 else 5]), number, seed)
+        split(samples, set(order[number :: folds if folds > 1 else 5]), number, seed, private=private)
         for number in range(folds)
     ]
 
 
-def split(samples: Samples, held_out: Collection[str], number: int | None, seed: int) -> Fold:
+def split(
+    samples: Samples, held_out: Collection[str], number: int | None, seed: int, *, private: bool = False
+) -> Fold:
     """A fifth of the others who have labels validate, and at least five if that leaves as many to train."""
-    others = [name for name in labelled_participants(samples) if name not in held_out]
+    others = [name for name in _eligible(samples, private) if name not in held_out]
     count = max(round(len(others) / 5), min(MIN_PARTICIPANTS, len(others) // 2))
     validating = np.random.default_rng([seed, 0 if number is None else number + 1]).permutation(others)[
         :count
@@ -61,7 +68,11 @@ def split(samples: Samples, held_out: Collection[str], number: int | None, seed:
     roles: dict[str, Role] = dict.fromkeys(samples.participants, "training")
     roles.update(dict.fromkeys(validating.tolist(), "validation"))
     roles.update(dict.fromkeys(held_out, "held_out"))
-    return Fold.of(number, roles, samples)
+    return Fold.of(number, roles, samples, private=private)
+
+
+def _eligible(samples: Samples, private: bool) -> Collection[str]:
+    return samples.participants if private else labelled_participants(samples)
 
 
 def labelled_participants(samples: Samples) -> list[str]:

@@ -18,15 +18,17 @@ def noisy_audit(cohort: Cohort, fold: Fold, settings: Settings, trained: Trained
     """The audit that a deployment would make: from noisy sums, on the held-out participants' own budget."""
     roles: dict[str, Role] = dict.fromkeys(fold.members("held_out"), "held_out")
     minimum = fold.minimum if settings.privacy.secure else None
-    grid = Shard(cohort.samples.select(roles), roles, 1, "cpu", minimum, cohort.attributes).grid()
-    return evaluate(fold_federation(grid, fold, settings), *trained, cohort.declared(settings.edges))
+    grid = Shard(
+        cohort.samples.select(roles), roles, 1, "cpu", minimum, settings.seed, cohort.attributes
+    ).grid()
+    return evaluate(fold_federation(grid, fold, settings), *trained, cohort.declared(settings))
 
 
 def promise(budget: Budget) -> str:
     return (
         f"The models, the events and the report are differentially private for each participant, at "
         f"ε = {budget.epsilon:g} and δ = {budget.delta:g}. The number of participants, the names of "
-        "features and classes, and attributes' levels and cut points count as public."
+        "features and classes, and the settings count as public."
     )
 
 

@@ -13,6 +13,7 @@ from joblib import Parallel, cpu_count, delayed
 
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
+from wearfair.data.values import listed
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import Event, EventLog, Note, read_events
@@ -20,6 +21,7 @@ from wearfair.fairness.audit import Audit, audit
 from wearfair.model.model import Model
 from wearfair.model.threads import MOST_THREADS
 from wearfair.report import RunCard, write_report
+from wearfair.report.card import StudyFigures
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
 from wearfair.settings import Settings
@@ -27,10 +29,12 @@ from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.engine import Engine, train_fold
 from wearfair.simulation.folder import Provenance, RunFolder
 from wearfair.simulation.folds import Fold, labelled_participants, make_folds, split
+from wearfair.simulation.phone_study import PhoneStudy, run_study
 from wearfair.simulation.pooling import check_needs, pooling_note
 from wearfair.simulation.predictions import held_out_table, validation_table
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
 from wearfair.strategies import strategy_named
+from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.noise_limits import noise_warning
 
 LARGE = 30_000_000
@@ -48,12 +52,15 @@ class Run:
     events: list[Event]
     settings: Settings
     notes: list[str]
+    study: StudyFigures | None = None
+    """With an availability."""
 
 
 class FoldResult(NamedTuple):
     trained: Trained
     held_out: pl.DataFrame
     validation: pl.DataFrame
+    study: PhoneStudy | None
 
 
 def simulate(
@@ -66,6 +73,7 @@ def simulate(
     seed: int | None = None,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
     label_delay: str | float | timedelta | None = None,
+    availability: str | None = None,
     secure: bool | None = None,
     epsilon: float | None = None,
     engine: Literal["local", "ray"] = "local",
@@ -81,6 +89,7 @@ def simulate(
         data: Samples, as a path or a polars or pandas frame. Without them, a synthetic cohort.
         config: Settings, or their TOML file or dictionary. The other arguments override it.
         label_delay: How long after its row a label is known, such as "1d". The model then learns its wearer.
+        availability: "always", "nightly" or "same-night", to run one split as a study of phones.
         roles: Each participant's role, for one split of your own in place of folds.
         out: The folder to write the run to. Without it, nothing is kept on disk.
     """
@@ -89,6 +98,7 @@ def simulate(
         folds=1 if roles else folds,
         seed=seed,
         label_delay=label_delay,
+        availability={"pattern": availability},
         privacy={"secure": secure, "epsilon": epsilon},
     )
     cohort = load_cohort(
@@ -127,22 +137,31 @@ class Simulation:
             raise UserError(
                 "A privacy budget covers one split, and more folds would each spend it again. Use --folds 1."
             )
-        self.cohort, self.settings, self.engine = cohort, settings, engine
+        if settings.availability.pattern:
+            settings = _for_phones(settings, engine, self.strategy)
+        self.cohort, self.settings, self.engine, private = (
+            cohort,
+            settings,
+            engine,
+            bool(settings.privacy.epsilon),
+        )
         samples = cohort.samples
         self.folds = (
-            [Fold.of(0, roles, samples)] if roles else make_folds(samples, settings.folds, settings.seed)
+            [Fold.of(0, roles, samples, private=private)]
+            if roles
+            else make_folds(samples, settings.folds, settings.seed, private=private)
         )
         if len(self.folds) > 1:
             self.folds.append(split(samples, (), None, settings.seed))
         _check_auditable(cohort, self.folds, settings)
         training = len(self.folds[0].members("training"))
-        if (
-            settings.privacy.epsilon
-            and min(self.folds[0].minimum, len(self.folds[0].members("held_out"))) < MIN_PARTICIPANTS
-        ):
+        if (private or settings.availability.pattern) and min(
+            self.folds[0].minimum, len(self.folds[0].members("held_out"))
+        ) < MIN_PARTICIPANTS:
             raise UserError(
-                f"Differential privacy needs {MIN_PARTICIPANTS} participants in each role, so 21 or more "
-                "in all, and is of use only with many more."
+                f"{'Differential privacy' if private else 'A study'} needs {MIN_PARTICIPANTS} "
+                "participants in each role, so 21 or more "
+                f"in all{', and is of use only with many more' * private}."
             )
         self.warning = noise_warning(settings.privacy.budget, training, len(samples.features))
 
@@ -169,8 +188,11 @@ class Simulation:
         predictions = pl.concat(result.held_out for result in results[: self.settings.folds]).sort("row")
         calibration = pl.concat(result.validation for result in results[: self.settings.folds])
         known = self.cohort.attributes
+        study = results[0].study
         if self.settings.privacy.epsilon:
-            scored = noisy_audit(self.cohort, self.folds[0], self.settings, results[0].trained)
+            scored = (study and study.audit) or noisy_audit(
+                self.cohort, self.folds[0], self.settings, results[0].trained
+            )
         else:
             labelled = predictions.drop_nulls("label")
             scored = audit(
@@ -181,23 +203,45 @@ class Simulation:
             )
         logged = sorted(read_events(events), key=lambda event: (event.fold is None, event.fold))
         model, baseline = results[-1].trained
-        return Run(model, baseline, predictions, scored, logged, self.settings, self._notes(logged))
+        return Run(
+            model,
+            baseline,
+            predictions,
+            scored,
+            logged,
+            self.settings,
+            self._notes(logged, study),
+            study and study.figures,
+        )
 
     def _fold(self, fold: Fold, engine: Engine, log: EventLog) -> FoldResult:
-        trained = train_fold(self.cohort, fold, self.settings, engine, log)
+        study = (
+            run_study(self.cohort, fold, self.settings, log) if self.settings.availability.pattern else None
+        )
+        trained = study.trained if study else train_fold(self.cohort, fold, self.settings, engine, log)
         return FoldResult(
             trained,
             held_out_table(self.cohort, fold, trained),
             validation_table(self.cohort, fold, trained.model),
+            study,
         )
 
-    def _notes(self, events: list[Event]) -> list[str]:
+    def _notes(self, events: list[Event], study: PhoneStudy | None) -> list[str]:
         notes = [*self.cohort.notes, *filter(None, [self.warning, pooling_note(self.strategy)])]
         if (minimum := min(fold.minimum for fold in self.folds)) < MIN_PARTICIPANTS:
             notes.append(
                 f"The cohort is too small for sums of {MIN_PARTICIPANTS} participants, so this run "
                 f"allowed sums of {minimum}. A deployment would refuse."
             )
+        declared = {attribute.name for attribute in self.cohort.declared(self.settings)}
+        known = [] if self.cohort.attributes is None else self.cohort.attributes.columns[1:]
+        if undeclared := [name for name in known if name not in declared]:
+            notes.append(
+                "Left out of the report, since their levels would be read off the data: "
+                f"{listed(undeclared)}. "
+                "Declare them under [levels] or [edges] in the settings."
+            )
+        notes += [str(study.figures)] if study else []
         # Folds say much the same. Of each kind of note the last stands, and the kept model comes last.
         told = {event.text.partition(":")[0]: event.text for event in events if isinstance(event, Note)}
         return [*notes, *told.values()]
@@ -221,8 +265,19 @@ class Simulation:
                 "predictions are made from participants' rows and are unprotected."
             ),
             notes=[note for note in run.notes if note not in told],
+            study=run.study,
             events=run.events,
         )
+
+
+def _for_phones(settings: Settings, engine: Engine, strategy: type[SumStrategy]) -> Settings:
+    if "folds" in settings.model_fields_set and settings.folds > 1:
+        raise UserError("A study of phones has one split. With --availability, leave --folds out.")
+    if engine != Engine() or strategy.needs != "sums":
+        raise UserError(
+            "--availability runs on the local engine's processor, with a strategy that works from sums."
+        )
+    return settings.but(folds=1, privacy={"secure": True})
 
 
 def _check_auditable(cohort: Cohort, folds: list[Fold], settings: Settings) -> None:
@@ -232,4 +287,4 @@ def _check_auditable(cohort: Cohort, folds: list[Fold], settings: Settings) -> N
         raise UserError(
             "No held-out participant has a labelled row to score. Use more folds, or another seed."
         )
-    cohort.declared(settings.edges)
+    cohort.declared(settings)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,9 @@ from wearfair.client.secure import secure_mod
 from wearfair.data.samples import Samples
 from wearfair.roles import Role
 from wearfair.simulation.grid import LocalGrid
+from wearfair.sums.masks import Holder
+
+Local = TypeVar("Local", bound=LocalGrid)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,23 +27,26 @@ class Shard:
     first_id: int
     device: str
     secure_minimum: int | None
+    seed: int
     attributes: pl.DataFrame | None = None
-    """Only for held-out participants, whose audit reads them."""
+    """Only where the gate or the audit is made from sums."""
 
     @property
     def node_ids(self) -> range:
         return range(self.first_id, self.first_id + (len(self.roles) if self.secure_minimum else 1))
 
+    def node(self, samples: Samples, roles: Mapping[str, Role]) -> Node:
+        return Node(samples, roles, self.attributes, self.device, secret=self.seed.to_bytes(4))
+
     def grid(self) -> LocalGrid:
+        return self.grid_of(LocalGrid)
+
+    def grid_of(self, kind: type[Local]) -> Local:
         if not self.secure_minimum:
-            return LocalGrid(
-                [Node(self.samples, self.roles, self.attributes, self.device)], first_id=self.first_id
-            )
-        nodes = [
-            Node(self.samples.select([name]), self.roles, self.attributes, self.device) for name in self.roles
-        ]
-        mod = secure_mod(lambda context: nodes[context.node_id - self.first_id], minimum=self.secure_minimum)
-        return LocalGrid(nodes, [mod], self.first_id)
+            return kind([self.node(self.samples, self.roles)], first_id=self.first_id)
+        nodes = [self.node(self.samples.select([name]), self.roles) for name in self.roles]
+        holders = {node: Holder(None, self.secure_minimum) for node in self.node_ids}
+        return kind(nodes, [secure_mod(lambda context: holders[context.node_id])], self.first_id)
 
 
 def divide(samples: Samples, roles: Mapping[str, Role], parts: int) -> Iterator[dict[str, Role]]:

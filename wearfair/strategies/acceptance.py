@@ -26,7 +26,13 @@ class Offer(NamedTuple):
 
 
 def accepted(
-    job: Job, stage: str, trunk: Trunk, start: Tensor, offers: Sequence[Offer], rule: str = "pooled", patience: float = math.inf
+    job: Job,
+    stage: str,
+    trunk: Trunk,
+    start: Tensor,
+    offers: Sequence[Offer],
+    rule: str = "pooled",
+    patience: float = math.inf,
 ) -> Tensor:
     """Each cluster's best model, from `start` on, until `patience` rounds have passed without a gain.
 
@@ -36,9 +42,13 @@ def accepted(
     room = max(1, min(MOST_OFFERS, MOST_WEIGHTS // start.numel() - 1))
     offers = offers[:: -math.ceil(len(offers) / room) or 1][::-1]
     candidates = torch.stack([start, *(offer.heads for offer in offers)]).half().numpy()
-    total = job.federation.sum(Confusion(role="validation", trunk=trunk, candidates=candidates, most_rows=job.most_rows))
+    total = job.federation.sum(
+        Confusion(role="validation", trunk=trunk, candidates=candidates, most_rows=job.most_rows)
+    )
     if not (total.cells.any() or trunk.router):
-        raise UserError(f"Fewer than {job.federation.rules.minimum} validation participants have labelled rows.")
+        raise UserError(
+            f"Fewer than {job.federation.rules.minimum} validation participants have labelled rows."
+        )
 
     (standing, *counts), best, improved = total.values.clip(min=0).swapaxes(0, 1), start.clone(), 0
     for offer, offered in zip(offers, counts, strict=True):
@@ -50,7 +60,9 @@ def accepted(
             pooled_before, pooled_after = macro_f1(standing.sum(0)), macro_f1(swapped.sum(0))
             # Under differential privacy a gain must stand clear of about what the noise does to F1.
             better = after > before + 4 * total.noise / max(standing[cluster].sum(), 1)
-            accepts = {"pooled": better and pooled_after >= pooled_before, "cluster": better, "always": True}[rule]
+            accepts = {"pooled": better and pooled_after >= pooled_before, "cluster": better, "always": True}[
+                rule
+            ]
             job.tell(
                 Decision(
                     stage=stage,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from wearfair.events import Event, Listener, Note
-from wearfair.model.model import Manifest, Model
+from wearfair.model.model import Manifest
 from wearfair.settings import Settings
 from wearfair.strategies.pool import Pool
 from wearfair.sums.federation import Federation

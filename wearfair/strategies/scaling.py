@@ -1,16 +1,15 @@
 """How each feature is spread, found from summed histograms with no prior knowledge of its range."""
 
-from wearfair.model.inputs import magnitude
-from wearfair.sums.cells import COUNT_NOISE
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from wearfair.model.inputs import LARGEST_MAGNITUDE, REACH, Inputs, from_magnitude
+from wearfair.model.inputs import LARGEST_MAGNITUDE, REACH, Inputs, from_magnitude, magnitude
 from wearfair.model.personal import VIEWS
 from wearfair.strategies.job import Job
+from wearfair.sums.cells import COUNT_NOISE
 from wearfair.tasks.scaling import BinCensus, GapCensus, Histogram, Moments
 
 Floats = NDArray[np.float64]
@@ -74,14 +73,21 @@ def _values(magnitudes: Floats) -> Floats:
 def _bins(job: Job) -> Floats:
     """Edges [features, bins + 1], moved pass by pass to where values are, then joined until bins are full."""
     federation = job.federation
-    edges = np.tile(np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1))
+    edges = np.tile(
+        np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1)
+    )
     for _ in range(ZOOMS):
         counts = federation.sum(BinCensus(edges=edges)).values
-        edges = np.array([_equalised(*feature) for feature in zip(edges, (counts - COUNT_NOISE).clip(min=0), strict=True)])
+        edges = np.array(
+            [_equalised(*feature) for feature in zip(edges, (counts - COUNT_NOISE).clip(min=0), strict=True)]
+        )
 
     fine = federation.sum(BinCensus(edges=edges))
     solid = fine.values >= min(federation.rules.minimum - 0.5, fine.participants / 2 + 1)
-    reached = [(own[:-1][full].min(initial=np.inf), own[1:][full].max(initial=-np.inf)) for own, full in zip(edges, solid, strict=True)]
+    reached = [
+        (own[:-1][full].min(initial=np.inf), own[1:][full].max(initial=-np.inf))
+        for own, full in zip(edges, solid, strict=True)
+    ]
     # One person may be in several of the bins that are joined, so their counts only bound the result.
     for _ in range(MERGES):
         census = federation.sum(BinCensus(edges=edges))
@@ -97,7 +103,9 @@ def _bounded(edges: Floats, low: float, high: float) -> Floats:
     if not len(inner := edges[1:-1]):
         return np.array([low, high] if low < high else [0.0, 0.0])
     first, last = _values(inner[[0, -1]])
-    beyond = magnitude(torch.tensor([first - OVERHANG * (last - first), last + OVERHANG * (last - first)])).numpy()
+    beyond = magnitude(
+        torch.tensor([first - OVERHANG * (last - first), last + OVERHANG * (last - first)])
+    ).numpy()
     return np.array([min(beyond[0], low), *inner, max(beyond[1], high)])
 
 
@@ -108,7 +116,8 @@ def _equalised(edges: Floats, counts: Floats) -> Floats:
     through = np.cumsum(counts[filled])
     places = np.column_stack([edges[filled], edges[filled + 1]]).ravel()
     totals = np.column_stack([through - counts[filled], through]).ravel()
-    return np.r_[edges[0], np.interp(np.linspace(0, through[-1], BINS - 1), totals, places), edges[-1]]
+    inner = np.interp(np.linspace(0, through[-1], BINS - 1), totals, places)
+    return np.array([edges[0], *inner, edges[-1]])
 
 
 def _joined(edges: Floats, counts: Floats, enough: float) -> Floats:

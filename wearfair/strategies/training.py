@@ -1,6 +1,5 @@
 """Rounds of federated training: the path that every strategy shares."""
 
-from wearfair.tasks.counting import ClusterWeights
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,7 +20,7 @@ from wearfair.strategies.optimiser import ServerOptimiser
 from wearfair.strategies.private_scaling import fit_private_inputs
 from wearfair.strategies.scaling import fit_inputs
 from wearfair.sums.federation import Total
-from wearfair.tasks.counting import Classes
+from wearfair.tasks.counting import Classes, ClusterWeights
 from wearfair.tasks.training import Objective, Train
 
 __all__ = ["Objective", "Trainer", "best_model", "class_balance", "new_trunk", "train_network"]
@@ -50,7 +49,11 @@ def best_model(trainer: "Trainer") -> Model:
     job, trunk, start = trainer.job, trainer.trunk, trainer.heads
     every = job.settings.training.check_every
     offers = [Offer(number, "checkpoint", trainer.heads) for number in trainer.rounds() if trainer.due(every)]
-    best = (offers[-1].heads if offers else start) if job.private else accepted(job, trainer.stage, trunk, start, offers)
+    best = (
+        (offers[-1].heads if offers else start)
+        if job.private
+        else accepted(job, trainer.stage, trunk, start, offers)
+    )
     return Model(job.manifest, Trunk(trunk.inputs, trunk.network, trunk.encoder_depth), best)
 
 
@@ -65,7 +68,9 @@ class Trainer:
         if trunk.router or objective.half is not None:
             row_weighting = job.settings.training.row_weighting
             total = job.federation.sum(
-                ClusterWeights(trunk=trunk, half=objective.half, row_weighting=row_weighting, most_rows=job.most_rows)
+                ClusterWeights(
+                    trunk=trunk, half=objective.half, row_weighting=row_weighting, most_rows=job.most_rows
+                )
             )
             usual = total.values.clip(min=max(total.noise, 1)) / total.participants
             self.usual_weight = np.where(total.cells, usual, self.usual_weight / trunk.clusters)
@@ -147,7 +152,9 @@ class Balance(NamedTuple):
 
 def class_balance(job: Job) -> Balance:
     settings = job.settings.training
-    task = Classes(classes=len(job.manifest.classes), row_weighting=settings.row_weighting, most_rows=job.most_rows)
+    task = Classes(
+        classes=len(job.manifest.classes), row_weighting=settings.row_weighting, most_rows=job.most_rows
+    )
     total = job.federation.sum(task)
     if not (total.cells.any() or total.noise):
         raise UserError(

@@ -30,6 +30,10 @@ log = logging.getLogger("wearfair")
 MOST_PARTICIPANTS = 100_000
 """In one kit, and in the enrolment that a server waits for."""
 
+ENROLLED_SHARE = 0.8
+"""Of each role, for whom a run waits unless the study names its enrolment."""
+SAMPLE = 200
+
 FLOWER_APP = {
     "project": {"name": "wearfair-study", "version": "1.0.0", "description": "Runs the installed wearfair"},
     "tool": {
@@ -57,13 +61,15 @@ class StudySettings(BaseModel):
     host: str
     port: int = Field(ge=1, le=65535)
     enrolment: int | None = Field(None, ge=MIN_PARTICIPANTS * len(ROLES), le=MOST_PARTICIPANTS)
-    """Participants who must be online before training starts. None is four fifths of those enrolled."""
+    """Participants who must have visited before training starts. None is four fifths of those enrolled."""
+    window_hours: float = Field(24.0, gt=0, le=24 * 30)
+    """How long a question waits for those who are away, and the span over which rounds are spread."""
     deadline: float = Field(60.0, gt=0, le=3600)
     """Seconds that nodes have for one exchange."""
     quorum: float = Field(0.5, gt=0, le=1)
-    """The share of the participants asked who must answer."""
-    sample: int = Field(200, ge=MIN_PARTICIPANTS)
-    """About how many of the training participants online are drawn for a round."""
+    """The share of the participants asked whom a survey waits a second window for."""
+    sample: int = Field(SAMPLE, ge=MIN_PARTICIPANTS)
+    """The most training participants, give or take a node, that a round asks."""
     monitoring: MonitoringSettings = MonitoringSettings()
     page: PageSettings = PageSettings()
 
@@ -157,11 +163,11 @@ class Study:
         )
 
     def needed(self) -> dict[Role, int]:
-        """Participants of each role who must be online before training starts."""
+        """Participants of each role who must have visited before training starts."""
         if self.settings.enrolment:
             return dict(Counter(deal([], self.settings.enrolment)))
         seats = self.seats()
-        return {role: max(MIN_PARTICIPANTS, math.ceil(4 * seats[role] / 5)) for role in ROLES}
+        return {role: max(MIN_PARTICIPANTS, math.ceil(ENROLLED_SHARE * seats[role] - 1e-9)) for role in ROLES}
 
     def enroll(self, name: str, out: Path, *, participants: int = 1, role: Role | None = None) -> Kit:
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name):

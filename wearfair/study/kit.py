@@ -1,6 +1,7 @@
 """A kit: the folder that lets one node join one study, and in which the node keeps its state."""
 
 import hashlib
+import hmac
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, cast
@@ -50,6 +51,7 @@ class Kit:
         """The newest released model, once there is one."""
         self.sent = path / "sent.jsonl"
         self.run_rows = path / "run-rows"
+        self.holder_file = path / "holder.json"
 
     @classmethod
     def create(cls, path: Path, card: KitFile, key: bytes, authority: bytes) -> "Kit":
@@ -65,6 +67,10 @@ class Kit:
             return cast(ec.EllipticCurvePrivateKey, load_ssh_private_key(self.key_file.read_bytes(), None))
         except ValueError:
             raise UserError(f"{self.key_file} is damaged. Ask the operator for a new kit.") from None
+
+    def secret(self, occasion: str) -> bytes:
+        """For participants' secret weights. It outlasts a restart, and differs for each `occasion`."""
+        return hmac.digest(self.key_file.read_bytes(), occasion.encode(), "sha256")
 
     def make_private(self) -> None:
         """A kit that travelled by archive or cable may have lost its permissions."""

@@ -16,6 +16,7 @@ EXPLANATIONS = {
     Problem.MODEL_NOT_INSTALLED: "could not install the model, which will be sent again.",
     Problem.OTHER_VERSION: "is left out until it runs the same version of wearfair as the server.",
     Problem.KIT_COPIED: "is left out, because its kit runs on two devices. Stop one, or revoke the kit.",
+    Problem.GARBLED: "sent a garbled answer, and is left out for a while. If it goes on, revoke the kit.",
 }
 
 
@@ -36,6 +37,8 @@ def explain(name: str, problem: Problem) -> str:
 
 def explain_node_problems(study: Study) -> list[str]:
     """A sentence for each problem of a node that is still enrolled."""
-    nodes = NodeProblems.of(study).nodes
+    nodes = dict(NodeProblems.of(study).nodes)
+    for node in study.status().garbled:
+        nodes[node] = nodes.get(node, frozenset()) | {Problem.GARBLED}
     members = [member for member in study.members() if not member.revoked] if nodes else []
     return [explain(member.name, code) for member in members for code in sorted(nodes.get(member.node, ()))]

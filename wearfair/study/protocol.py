@@ -45,6 +45,7 @@ class Problem(StrEnum):
     """The server finds this one and the rest for itself."""
     OTHER_VERSION = auto()
     KIT_COPIED = auto()
+    GARBLED = auto()
 
 
 class HangUp(IntEnum):

@@ -39,8 +39,13 @@ class Status(BaseModel):
     dropouts: int = 0
     """These three count from the server's start."""
 
+    question: str = ""
+    """What the open questions still wait for."""
+    garbled: list[int] = []
+    """The nodes whose latest answer was."""
+
     participants: dict[Role, int] = {}
-    """Online, as last counted."""
+    """Seen lately, as last counted."""
     needed: dict[Role, int] = {}
 
     @property
@@ -49,13 +54,13 @@ class Status(BaseModel):
 
     @property
     def short(self) -> dict[Role, int]:
-        """How many more participants each role needs online."""
+        """How many more participants each role needs."""
         lacking = {role: needed - self.participants.get(role, 0) for role, needed in self.needed.items()}
         return {role: count for role, count in lacking.items() if count > 0}
 
     @property
     def shortage(self) -> str:
         return ", ".join(
-            f"{spoken(role)} is short by {count} ({self.needed[role] - count} of {self.needed[role]} online)"
+            f"{spoken(role)} is short by {count} ({self.needed[role] - count} of {self.needed[role]} seen)"
             for role, count in self.short.items()
         )

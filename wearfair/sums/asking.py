@@ -1,8 +1,6 @@
 """One question, from its opening to its close. Nodes answer whenever they next come."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path

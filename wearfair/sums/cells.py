@@ -17,7 +17,10 @@ Unmask = Callable[[int, NDArray[np.bool_]], NDArray[np.float64]]
 
 
 def open_cells(
-    request: Request[Task], unmask: Unmask, minimum: int, noise: Callable[[tuple[int, ...]], NDArray[np.float64]]
+    request: Request[Task],
+    unmask: Unmask,
+    minimum: int,
+    noise: Callable[[tuple[int, ...]], NDArray[np.float64]],
 ) -> NDArray[np.bool_]:
     """From the two copies of the census that lead an answer: one with noise, and one exact."""
     if not (census := request.census):

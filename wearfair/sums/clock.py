@@ -8,7 +8,7 @@ from typing import Any
 from greenlet import getcurrent, greenlet
 
 
-class _Strand(greenlet):
+class _Strand(greenlet):  # type: ignore[misc]
     """One of the functions given to `together`."""
 
 

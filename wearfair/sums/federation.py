@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -68,7 +67,11 @@ class Federation:
     ) -> None:
         """A budget in `ledger` turns differential privacy on. Without a `roster`, no one is waited for."""
         self.grid, self.rules, self.watch = grid, rules, watch
-        self.journal, self.ledger, self.roster = journal or Journal(), ledger or Ledger(), roster or Roster(grid)
+        self.journal, self.ledger, self.roster = (
+            journal or Journal(),
+            ledger or Ledger(),
+            roster or Roster(grid),
+        )
         self.clock = self.roster.clock
         self._open: set[str] = set()
         self._due: dict[str, float] = {}
@@ -93,7 +96,9 @@ class Federation:
 
         A task that the journal holds is not asked again.
         """
-        answer = self._once(task.digest, lambda: self._ask(task), fixed=task.protection is not Protection.UPDATE)
+        answer = self._once(
+            task.digest, lambda: self._ask(task), fixed=task.protection is not Protection.UPDATE
+        )
         participants, noise = answer["figures"].tolist()
         return Total(answer["values"], int(participants), answer["cells"], noise)
 
@@ -130,7 +135,7 @@ class Federation:
         )
 
     def _await_round(self, task: Task) -> bool:
-        """Unless everyone is online, a series of rounds is spread over time, so that each time zone is heard."""
+        """Unless everyone is online, a series of rounds is spread out, so that each time zone is heard."""
         roster, now = self.roster, self.clock.now()
         due = self._due[task.series] = self._due.get(task.series, now) + (task.pause or 0) * roster.window
         roster.look()
@@ -166,7 +171,9 @@ class Federation:
         asked = roster.expected(task.role)
         if roster.online(task.role) != asked:
             assured = min(assured, self.rules.quorum)
-        question = Question(task, saved_sum(file) or self._new_sum(task, asked, assured, survey=True), asked, file)
+        question = Question(
+            task, saved_sum(file) or self._new_sum(task, asked, assured, survey=True), asked, file
+        )
         while not question.sum.closed:
             question.asked = roster.expected(task.role) | question.sum.counted
             asked_someone = question.collect(roster)
@@ -190,19 +197,26 @@ class Federation:
             return online
         most = max(FEWEST_SAMPLED, round(SAMPLED_SHARE * len(self.roster.expected(task.role))))
         shuffled = np.random.default_rng(list(bytes.fromhex(task.digest))).permutation(len(online))
-        queue = sorted((list(online)[place] for place in shuffled), key=lambda node: self.roster.seen[node].rounds)
-        enough = np.searchsorted(np.cumsum([online[node] for node in queue]), self.rules.sample) + 1
+        queue = sorted(
+            (list(online)[place] for place in shuffled), key=lambda node: self.roster.seen[node].rounds
+        )
+        enough = int(np.searchsorted(np.cumsum([online[node] for node in queue]), self.rules.sample)) + 1
         return {node: online[node] for node in sorted(queue[: min(max(enough, 2), most)])}
 
     def _new_sum(self, task: Task, asked: Nodes, assured: float, *, survey: bool) -> OpenSum:
-        """Each participant's share of the noise is sized so that the `assured` part of those asked add enough."""
+        """Shares of the noise are sized so that the `assured` part of those asked add enough."""
         sharing = max(self.rules.minimum, math.floor(assured * _people(asked)))
         fewest, noise, count_noise = self.rules.minimum, 0.0, 0.0
         if self.ledger.budget:
-            fewest, noise = sharing, task.bound / math.sqrt(sharing * self.ledger.quote(task.role, task.share))
+            fewest, noise = (
+                sharing,
+                task.bound / math.sqrt(sharing * self.ledger.quote(task.role, task.share)),
+            )
         elif self.rules.seed is None:
             count_noise = COUNT_NOISE / math.sqrt(sharing)
-        request = Request(task, 2 * max(_people(asked), 1), noise, count_noise)  # with room for those who join
+        request = Request(
+            task, 2 * max(_people(asked), 1), noise, count_noise
+        )  # with room for those who join
         groups = deal_holders(self.roster, survey=survey) if self.rules.masked else []
         total = np.zeros(request.length, np.uint64)
         return OpenSum(total, self.clock.now(), request.participants, noise, count_noise, fewest, groups)
@@ -238,13 +252,19 @@ class Federation:
         request = Request(task, noise=closed.noise)
         try:
             cells = open_cells(request, unmask, self.rules.minimum, self._count_noise(task))
-            wanted = np.broadcast_to(cells.reshape(cells.shape + (1,) * (len(task.shape) - cells.ndim)), task.shape)
+            wanted = np.broadcast_to(
+                cells.reshape(cells.shape + (1,) * (len(task.shape) - cells.ndim)), task.shape
+            )
             values = unmask(request.length - wanted.size, wanted)
         except Lost:
             return None
         if task.protection is Protection.HEAD_COUNT and not closed.noise:
             values += self._count_noise(task)(task.shape) * wanted
-        return {"values": values, "cells": cells, "figures": np.array([closed.size, closed.noise * math.sqrt(closed.size)])}
+        return {
+            "values": values,
+            "cells": cells,
+            "figures": np.array([closed.size, closed.noise * math.sqrt(closed.size)]),
+        }
 
     def _count_noise(self, task: Task) -> Callable[[tuple[int, ...]], NDArray[np.float64]]:
         """What a simulation adds in the nodes' place."""

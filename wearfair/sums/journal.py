@@ -4,7 +4,6 @@ A strategy is a deterministic function of its settings and its sums. So a restar
 reads the sums it already has from here, and asks nodes only for the ones after them.
 """
 
-from safetensors import safe_open
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 
 from wearfair.files import write_atomically
 from wearfair.sums.packing import Arrays
@@ -60,7 +59,9 @@ class Journal:
 
     def set_aside_outdated(self) -> bool:
         """Whether there were any sums of another format."""
-        outdated = [file for file in self.folder.glob("*.safetensors") if _is_outdated(file)] if self.folder else []
+        outdated = (
+            [file for file in self.folder.glob("*.safetensors") if _is_outdated(file)] if self.folder else []
+        )
         for file in outdated:
             (file.parent / SUPERSEDED).mkdir(exist_ok=True)
             file.replace(file.parent / SUPERSEDED / file.name)

@@ -67,7 +67,7 @@ def mask(vector: NDArray[np.int64], held: int, question: bytes, groups: Sequence
     """`held` and `vector` under the masks, a tag for each group, and a box for each key of each group."""
     if not groups or not all(groups):
         raise Refusal("an answer needs holders for its masks")
-    masked, tags, boxes = np.r_[held, vector].view(np.uint64), [], []
+    masked, tags, boxes = np.concatenate([[held], vector]).view(np.uint64), [], []
     for group in groups:
         words = stream(seed := os.urandom(32), len(masked))
         masked += words
@@ -143,7 +143,9 @@ class Holder:
         if unopened:
             raise Unopened(unopened)
         if sum(seeds.values()) < self._minimum:
-            raise Refusal(f"a sum must cover {self._minimum} participants, and this one has {sum(seeds.values())}")
+            raise Refusal(
+                f"a sum must cover {self._minimum} participants, and this one has {sum(seeds.values())}"
+            )
 
         question, counted = asked.question.hex(), hashlib.sha256(b"".join(sorted(boxes))).hexdigest()[:32]
         if question not in key.served:

@@ -54,11 +54,13 @@ class OpenSum:
         try:
             if not self.groups:
                 values, held = unpack_sum(reply)
-                words, tags = values.view(np.uint64), np.zeros(0, np.uint64)
+                words, tags = values.view(np.uint64), values[:0].view(np.uint64)
             else:
                 sent = np.frombuffer(reply.config_records["masked"]["answer"], np.uint8)  # type: ignore[arg-type]
-                masked, tags, boxes = np.split(sent, WORD.itemsize * np.cumsum([1 + len(self.total), len(self.groups)]))
-                words, tags = masked.view(WORD)[1:], tags.view(WORD)
+                masked, tagged, boxes = np.split(
+                    sent, WORD.itemsize * np.cumsum([1 + len(self.total), len(self.groups)])
+                )
+                words, tags = masked.view(WORD)[1:], tagged.view(WORD)
                 boxes = boxes.reshape(sum(map(len, self.groups)), BOX_BYTES).copy()
                 held = (int(masked.view(WORD)[0]) - sum(tags.tolist())) % 2**64
         except (KeyError, TypeError, ValueError):
@@ -84,19 +86,34 @@ def deal_holders(roster: Roster, *, survey: bool) -> list[dict[int, str]]:
     SystemRandom().shuffle(nodes)
     size = SURVEY_GROUP if survey else ROUND_GROUP
     groups = min(max(len(nodes) // size, FEWEST_GROUPS), MOST_GROUPS, len(nodes))
-    return [{node: roster.seen[node].key.hex() for node in nodes[first::groups][:size]} for first in range(groups)]
+    return [
+        {node: roster.seen[node].key.hex() for node in nodes[first::groups][:size]} for first in range(groups)
+    ]
 
 
-def reveal(closed: OpenSum, wanted: NDArray[np.bool_], roster: Roster, wait: float, garbled: set[int]) -> NDArray[np.int64]:
-    """The sum at the places `wanted`. Holders have `wait` seconds to come, and faulty nodes join `garbled`."""
+def reveal(
+    closed: OpenSum, wanted: NDArray[np.bool_], roster: Roster, wait: float, garbled: set[int]
+) -> NDArray[np.int64]:
+    """The sum at the places `wanted`. Holders have `wait` seconds to come. Faulty nodes join `garbled`."""
     total, until = closed.total[wanted], roster.clock.now() + wait
-    holders = [(number, node, key) for number, group in enumerate(closed.groups) for node, key in group.items()]
-    owed, useless, failures, places = set(range(len(closed.groups))), set(garbled), list[int](), Unmasking.places(wanted) if holders else b""
+    holders = [
+        (number, node, key) for number, group in enumerate(closed.groups) for node, key in group.items()
+    ]
+    owed, useless, failures, places = (
+        set(range(len(closed.groups))),
+        set(garbled),
+        list[int](),
+        Unmasking.places(wanted) if holders else b"",
+    )
     while owed:
         roster.look()
         # The last of a group who is online is asked, after those who have failed already.
         ranked = sorted(enumerate(holders), key=lambda pair: -failures.count(pair[1][1]))
-        asked = {number: (place, node, key) for place, (number, node, key) in ranked if number in owed and node in roster.present - useless}
+        asked = {
+            number: (place, node, key)
+            for place, (number, node, key) in ranked
+            if number in owed and node in roster.present - useless
+        }
         messages = []
         for place, node, key in asked.values():
             boxes = b"".join(sent[place].tobytes() for sent in closed.boxes.values())
@@ -123,7 +140,9 @@ def reveal(closed: OpenSum, wanted: NDArray[np.bool_], roster: Roster, wait: flo
     return total.view(np.int64)
 
 
-def _masks(closed: OpenSum, group: int, answer: RecordDict, length: int, garbled: set[int]) -> NDArray[np.uint64] | None:
+def _masks(
+    closed: OpenSum, group: int, answer: RecordDict, length: int, garbled: set[int]
+) -> NDArray[np.uint64] | None:
     """None if the holder is at fault. One that can't open most boxes is taken to be."""
     match dict(answer.config_records.get("masks", {})):
         case {"unopened": list(places)} if 0 < 2 * len(places) <= len(closed.boxes):

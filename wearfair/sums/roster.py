@@ -53,7 +53,7 @@ class Roster:
         file: Path | None = None,
         enrolled: Callable[[], Collection[int]] | None = None,
     ) -> None:
-        """`window` is the seconds that a question waits for absent nodes, and `deadline` those for a reply."""
+        """`window` is the seconds that a question waits for absent nodes, and `deadline` for a reply."""
         self.grid, self.clock, self.window, self.deadline = grid, clock or Clock(), window, deadline
         self._file, self._enrolled = file, enrolled
         stored = read_document(file, RosterFile) if file and file.exists() else RosterFile()
@@ -69,7 +69,9 @@ class Roster:
         now, every = self.clock.now(), max(GREET_EVERY, self.window / 24)
         self._barred = {node: until for node, until in self._barred.items() if now <= until}
         connected = set(self.grid.get_node_ids()) - self._barred.keys()
-        self._greeted = {node: at for node, at in self._greeted.items() if node in connected and now < at + every}
+        self._greeted = {
+            node: at for node, at in self._greeted.items() if node in connected and now < at + every
+        }
         before = {node: (seen.held, seen.key) for node, seen in self.seen.items()}
         if arrivals := sorted(connected - self._greeted.keys()):
             self._greeted |= dict.fromkeys(arrivals, now)
@@ -80,7 +82,9 @@ class Roster:
         for node in self.present:
             self.seen[node].last = now
         self.seen = {
-            node: seen for node, seen in self.seen.items() if node in enrolled and now <= seen.last + GONE * self.window
+            node: seen
+            for node, seen in self.seen.items()
+            if node in enrolled and now <= seen.last + GONE * self.window
         }
         self.present &= self.seen.keys()
         changed = before != {node: (seen.held, seen.key) for node, seen in self.seen.items()}
@@ -103,9 +107,17 @@ class Roster:
     def _greet(self, nodes: list[int]) -> None:
         now = self.clock.now()
         content = RecordDict({"hello": ConfigRecord({"epoch": int(now // max(EPOCH * self.window, 86_400))})})
-        for reply in self.grid.send_and_receive([Message(content, node, HELLO) for node in nodes], timeout=self.deadline):
-            records, node = reply.content.config_records if reply.has_content() else {}, reply.metadata.src_node_id
-            fields = {"held": dict(records.get("participants", {})), "key": records.get("holder", {}).get("key", b"")}
+        for reply in self.grid.send_and_receive(
+            [Message(content, node, HELLO) for node in nodes], timeout=self.deadline
+        ):
+            records, node = (
+                reply.content.config_records if reply.has_content() else {},
+                reply.metadata.src_node_id,
+            )
+            fields = {
+                "held": dict(records.get("participants", {})),
+                "key": dict(records.get("holder", {})).get("key", b""),
+            }
             try:
                 seen = Seen.model_validate(fields | {"last": now}, strict=True)
             except ValidationError:

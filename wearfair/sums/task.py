@@ -1,14 +1,13 @@
 """The one kind of question that the server asks: each participant computes a vector, and it gets the sum."""
 
-import math
-from typing import Any
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from flwr.app import ConfigRecord, RecordDict
@@ -140,7 +139,9 @@ class Request(Generic[Asked]):
 
 def pack_sum(values: NDArray[np.int64], held: int) -> RecordDict:
     """A node's reply to a request: the fixed-point sum over its `held` participants, and nothing else."""
-    return RecordDict({"sum": ConfigRecord({"values": values.astype("<i8", copy=False).tobytes(), "held": held})})
+    return RecordDict(
+        {"sum": ConfigRecord({"values": values.astype("<i8", copy=False).tobytes(), "held": held})}
+    )
 
 
 def unpack_sum(content: RecordDict) -> tuple[NDArray[np.int64], int]:

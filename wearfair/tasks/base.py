@@ -1,7 +1,5 @@
 """A task with its second half: what a participant computes."""
 
-from wearfair.sums.budget import SHARES
-from wearfair.sums.task import Protection
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Annotated
@@ -9,8 +7,9 @@ from typing import Annotated
 from torch import Tensor
 
 from wearfair.model.model import Manifest, Model
+from wearfair.sums.budget import SHARES
 from wearfair.sums.packing import Array, sent_as
-from wearfair.sums.task import Task
+from wearfair.sums.task import Protection, Task
 from wearfair.tasks.group import Group
 
 TASKS: dict[str, type["GroupTask"]] = {}

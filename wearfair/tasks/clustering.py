@@ -1,7 +1,5 @@
 """Tasks that summarise descriptors, which themselves never leave the node."""
 
-from wearfair.tasks.base import Census
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -14,7 +12,7 @@ from wearfair.model.router import Router
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array, sent_as
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, present
+from wearfair.tasks.base import Census, GroupTask, present
 from wearfair.tasks.descriptors import Descriptors
 from wearfair.tasks.group import Group
 

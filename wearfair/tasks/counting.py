@@ -1,6 +1,5 @@
 """Tasks that count labelled rows, cluster by cluster."""
 
-from wearfair.tasks.base import Census, LabelCensus
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from torch import Tensor
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, present
+from wearfair.tasks.base import Census, GroupTask, LabelCensus, present
 from wearfair.tasks.group import Group
 from wearfair.tasks.trunk_task import TrunkTask
 
@@ -79,7 +78,9 @@ class Classes(GroupTask):
         return (self.classes,)
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        counts = group.tally(slice(0, len(group)), slice(None), group.labels.clamp(min=0), self.classes, group.labels >= 0)
+        counts = group.tally(
+            slice(0, len(group)), slice(None), group.labels.clamp(min=0), self.classes, group.labels >= 0
+        )
         counts *= group.discounts(self.most_rows)[:, None]
         yield counts * counts.sum(1, keepdim=True).clamp(min=1) ** (self.row_weighting - 1)
 

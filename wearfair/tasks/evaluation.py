@@ -1,6 +1,5 @@
 """Tasks that score models by subgroup. These and monitoring's are the only ones that read attributes."""
 
-from wearfair.tasks.base import LabelCensus
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +23,7 @@ from wearfair.model.model import Model
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, SentModel
+from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
 from wearfair.tasks.group import Group
 
 
@@ -68,7 +67,8 @@ class _Scoring(GroupTask):
                 ]
                 owner = group.owner[scored] - people.start
                 counts = count(
-                    layout, Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs)
+                    layout,
+                    Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
                 )
                 yield counts if self.noisy else counts.weighted(weights[people])
 
@@ -113,7 +113,11 @@ class AuditSum(_Scoring):
     @property
     def census(self) -> Members:
         return Members(
-            role=self.role, models=self.models, cells=self.cells, noisy=self.noisy, controls_delay=self.controls_delay
+            role=self.role,
+            models=self.models,
+            cells=self.cells,
+            noisy=self.noisy,
+            controls_delay=self.controls_delay,
         )
 
     @property

@@ -75,9 +75,10 @@ class Group:
     def secret_weights(self, occasion: str, count: int) -> NDArray[np.float64]:
         """[participants, count], uniform from 0.5 to 1.5, and new for each `occasion`."""
         streams = (
-            hashlib.shake_128(self._secret + f"{occasion}/{name}".encode()).digest(4 * count) for name in self.participants
+            hashlib.shake_128(self._secret + f"{occasion}/{name}".encode()).digest(4 * count)
+            for name in self.participants
         )
-        return np.frombuffer(b"".join(streams), "<u4").reshape(len(self), count) / 2**32 + 0.5
+        return np.asarray(np.frombuffer(b"".join(streams), "<u4").reshape(len(self), count) / 2**32 + 0.5)
 
     def tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -1,6 +1,5 @@
 """The task that says how much of a model to mix with the baseline."""
 
-from wearfair.tasks.base import LabelCensus
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from wearfair.sums.budget import SHARES
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, SentModel
+from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
 from wearfair.tasks.group import Group
 
 

@@ -1,6 +1,5 @@
 """Tasks of the evaluation rounds that follow training. They are about rows that are new since the last."""
 
-from wearfair.tasks.base import Census
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from wearfair.fairness.drift import Series, Spans
 from wearfair.fairness.scores import Floats, Ints
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, SentModel
+from wearfair.tasks.base import Census, GroupTask, SentModel
 from wearfair.tasks.bookmarks import Period, spans
 from wearfair.tasks.evaluation import classified, levels
 from wearfair.tasks.group import Group
@@ -159,7 +158,9 @@ class Shifts(_OfShifts):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         classes = len(self.model.manifest.classes)
-        weights = group.secret_weights(self.digest, math.prod(self.cells.shape)).reshape(-1, 1, *self.cells.shape, 1)
+        weights = group.secret_weights(self.digest, math.prod(self.cells.shape)).reshape(
+            -1, 1, *self.cells.shape, 1
+        )
         for people, own, membership in self.shifts(group):
             answer = np.nan_to_num(own)[:, :, None, None] * membership[:, None, :, :, None]
             if not self.noisy:

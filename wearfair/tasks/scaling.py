@@ -67,7 +67,9 @@ class Histogram(_ByFeature):
         features, bins, _ = self.shape
         edges = group.tensor(self.edges)
         inner, feature = from_magnitude(edges[:, 1:-1]), torch.arange(features, device=group.device)[:, None]
-        last = ((edges < edges[:, -1:]).sum(1, keepdim=True) - 1).clamp(min=0)  # the bins after it are padding
+        last = ((edges < edges[:, -1:]).sum(1, keepdim=True) - 1).clamp(
+            min=0
+        )  # the bins after it are padding
         for people, rows in group.chunks(per_row=4 * features, per_participant=4 * features * bins):
             values = group.features(rows).T.contiguous()
             seen, place = ~values.isnan(), torch.searchsorted(inner, values, right=True).minimum(last)

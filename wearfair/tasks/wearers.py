@@ -1,7 +1,5 @@
 """Tasks that fit and choose how a model learns its wearers. Each row counts for its class's weight."""
 
-from wearfair.tasks.base import LabelCensus
-from wearfair.tasks.clustering import SHORT_PAUSE
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +14,8 @@ from wearfair.model.replay import replay
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array, sent_as
 from wearfair.sums.task import Protection
-from wearfair.tasks.base import GroupTask, SentModel
-from wearfair.tasks.clustering import RoutedTask
+from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
+from wearfair.tasks.clustering import SHORT_PAUSE, RoutedTask
 from wearfair.tasks.descriptors import WearerDescriptors
 from wearfair.tasks.group import Group
 from wearfair.tasks.wearer_task import shared_outputs

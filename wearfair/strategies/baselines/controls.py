@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from wearfair.fairness.controls import Control, by_position, label_controls
+from wearfair.fairness.controls import Control, label_controls
+from wearfair.fairness.position import by_position
 from wearfair.strategies.baselines.shared import Unsaveable
 from wearfair.strategies.fedavg import FedAvg
 from wearfair.strategies.pool import Predictor

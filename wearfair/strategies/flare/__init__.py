@@ -1,6 +1,5 @@
 """Flare ("Ethical fairness in ubiquitous health sensing without known attributes", arXiv 2603.13373)."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 from wearfair.model.model import Model
@@ -26,7 +25,9 @@ class Flare(SumStrategy):
         pretrained = Model(job.manifest, network, trunk.pretrained[None])
         if job.manifest.label_delay:
             return learn_wearers(job, mixed(job, pretrained, baseline))
-        mixture, adapted = together(lambda: mixed(job, pretrained, baseline), lambda: adapt(job, find_clusters(job, trunk)))
+        mixture, adapted = together(
+            lambda: mixed(job, pretrained, baseline), lambda: adapt(job, find_clusters(job, trunk))
+        )
         return Model(job.manifest, adapted.trunk, adapted.heads, baseline, mixture.share)
 
 

@@ -1,6 +1,5 @@
 """Stage 2: latent subgroups, from prototypes of how the pretrained model treats rows, or errs on wearers."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -28,7 +27,6 @@ def find_router(
     descriptors: Descriptors,
     *,
     fewest: int = 1,
-    
 ) -> Prototypes | None:
     """The best partition by BIC, into `fewest` clusters or more if the prototypes can bear them."""
     most = job.settings.flare.most_clusters
