@@ -59,8 +59,11 @@ def test_every_strategy_copes_with_gaps_unlabelled_rows_and_a_class_of_one_row(f
         pl.when(row == 1).then(pl.lit("rare")).when(row % 7 > 0, row >= 80).then("label").alias("label"),
         pl.when(row % 5 > 0).then("weak"),
         empty=pl.lit(None, pl.Float64),
+        time=row,
     )
-    table = compare(samples, attributes=attributes.slice(2), strategies="all", seeds=1, config=QUICK).table
+    table = compare(
+        samples, attributes=attributes.slice(2), strategies="all", label_delay=1, seeds=1, config=QUICK
+    ).table
     assert set(table["strategy"]) == set(STRATEGIES)
     assert table["f1"].min() > 0.2
     assert table["seconds"].min() > 0

@@ -21,7 +21,7 @@ def compare(
         list[str] | None,
         Option(
             help="Names with commas between, or all. NAME+inputs runs a method on Flare's inputs.",
-            show_default="flare,flare-paper,boosting",
+            show_default="flare,flare-paper,boosting; with a label delay also fine-tuning,ditto,fedrep,ifca",
         ),
     ] = None,
     seeds: Annotated[int, Option(help="How many times to repeat it all, on new folds.")] = 3,
@@ -52,7 +52,7 @@ def compare(
         result = comparing.compare(
             data,
             attributes=attributes,
-            strategies=strategies or comparing.USUAL,
+            strategies=strategies or None,
             seeds=seeds,
             folds=folds,
             num_clients=num_clients,

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from wearfair.model.network import Network, cross_entropy, forward
-from wearfair.model.step import Batch
+from wearfair.model.network import Layer, Network, Trace, cross_entropy, forward
+from wearfair.model.step import Batch, step, trainable
 
 
 def proximal(batch: Batch) -> Tensor:
@@ -84,6 +84,33 @@ def noised(batch: Batch) -> Tensor:
     return cross_entropy(forward(batch.layers, inputs).logits, batch.labels)
 
 
+def under_own_head(batch: Batch) -> Tensor:
+    """CE of the body under a last layer that is first fitted to the batch, + CE of the shared last layer."""
+    latent, (weight, bias) = batch.trace.activations[-1], batch.layers[-1]
+    fixed, head = latent.detach(), trainable([Layer(weight.clone(), bias.clone())])
+    for _ in range(batch.options["head_steps"]):
+        loss = cross_entropy(forward(head, fixed).logits, batch.labels) * _class_weights(batch)
+        step(head[0], loss.mean(1), batch.options["head_rate"])
+    own = cross_entropy(forward(head, latent).logits, batch.labels)
+    return own + cross_entropy(forward(batch.layers[-1:], fixed).logits, batch.labels)
+
+
+def best_cluster(batch: Batch) -> Tensor:
+    """CE under the cluster whose last layer has the lowest loss on the batch. Only that layer is trained."""
+    latent, shared = batch.trace.activations[-1], batch.trace.logits
+    # Every layer must have a gradient, so the shared ones get one of zero.
+    logits = cluster_logits(Trace([latent.detach()], shared.detach() + 0 * shared), batch.auxiliary)
+    losses = cross_entropy(logits.flatten(0, 1), batch.labels.repeat(len(logits), 1)).view(logits.shape[:3])
+    best = (losses.detach() * _class_weights(batch)).sum(2).argmin(0)
+    return losses.take_along_dim(best[None, :, None], 0)[0]
+
+
+def cluster_logits(trace: Trace, offsets: list[Layer]) -> Tensor:
+    """[clusters, stack, rows, classes]. One layer holds what each cluster adds to the shared last layer."""
+    added = forward(offsets, trace.activations[-1]).logits
+    return trace.logits + torch.unflatten(added, 2, (-1, trace.logits.shape[2])).movedim(2, 0)
+
+
 def _soft_cross_entropy(batch: Batch, logits: Tensor) -> Tensor:
     return -(logits.mT.softmax(1) * batch.trace.logits.mT.log_softmax(1)).sum(1)
 
@@ -105,5 +132,8 @@ def _class_weights(batch: Batch) -> Tensor:
 
 BASELINE_LOSSES = {
     loss.__name__: loss
-    for loss in (proximal, q_fair, adversarial, upweighted, distillation, by_confidence, imitation, noised)
+    for loss in (
+        *(proximal, q_fair, adversarial, upweighted, distillation, by_confidence, imitation, noised),
+        *(under_own_head, best_cluster),
+    )
 }

@@ -18,11 +18,11 @@ from wearfair.fairness.audit import audit
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.compare_trials import Trials, Variant
-from wearfair.simulation.pooling import check_needs
+from wearfair.simulation.pooling import check_needs, unmet_need
 from wearfair.strategies import STRATEGIES, strategy_named
 from wearfair.strategies.fedavg import FedAvg
 
-USUAL = ("flare", "flare-paper", "boosting")
+USUAL = ("flare", "flare-paper", "boosting", "fine-tuning", "ditto", "fedrep", "ifca")
 MOST_SEEDS = 100
 TABLE, PLOT, TRIALS = "comparison.csv", "comparison.svg", "trials"
 TRAINING = {"sums": "federated", "rows": "pooled", "attributes": "pooled, with attributes"}
@@ -51,7 +51,7 @@ def compare(
     data: Source | None = None,
     *,
     attributes: Source | None = None,
-    strategies: str | Sequence[str] = USUAL,
+    strategies: str | Sequence[str] | None = None,
     seeds: int = 3,
     folds: int | None = None,
     num_clients: int | None = None,
@@ -64,7 +64,8 @@ def compare(
     """Score strategies on held-out participants. The arguments are `wearfair compare`'s options.
 
     Args:
-        strategies: Names, or "all". FedAvg is always among them, as the baseline.
+        strategies: Names, or "all". FedAvg is always among them, as the baseline. The default is Flare,
+            its paper's form and boosting, and with a label delay the methods that use known labels.
         seeds: How many, counting up from the seed of the settings. Each has its own folds.
         out: The folder for the table, the plot and finished folds, from which a later call resumes.
         progress: Called with the number of trials, each one strategy on one fold, that are still to do.
@@ -130,18 +131,18 @@ def _check_folder(folder: Path) -> None:
         raise UserError(f"{folder} is in use, and not by an earlier comparison. Name a new or empty folder.")
 
 
-def _variants(strategies: str | Sequence[str], cohort: Cohort, settings: Settings) -> list[Variant]:
-    """The baseline first. Without attributes, "all" is all that need none."""
+def _variants(strategies: str | Sequence[str] | None, cohort: Cohort, settings: Settings) -> list[Variant]:
+    """The baseline first. The default and "all" leave out those whose needs the cohort doesn't meet."""
+    usable = {name: kind for name, kind in STRATEGIES.items() if not unmet_need(kind, cohort)}
+    if strategies is None:
+        strategies = [name for name in USUAL if name in usable]
     given = strategies if isinstance(strategies, str) else ",".join(strategies)
     names = [FedAvg.name]
     for name in given.lower().replace(",", " ").split():
         if name.split("+")[0] == "all":
-            usable = [
-                kind
-                for kind in STRATEGIES.values()
-                if kind.needs != "attributes" or cohort.attributes is not None
+            names += [
+                name.replace("all", each, 1) if kind.published else each for each, kind in usable.items()
             ]
-            names += [name.replace("all", kind.name, 1) if kind.published else kind.name for kind in usable]
         else:
             names.append(name)
     variants = [

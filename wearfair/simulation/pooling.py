@@ -8,12 +8,22 @@ from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
 from wearfair.strategies.base import SumStrategy
+from wearfair.strategies.baselines.personalised import Personalised
 from wearfair.strategies.pool import Pool
 
 
-def check_needs(strategy: type[SumStrategy], cohort: Cohort, settings: Settings) -> None:
+def unmet_need(strategy: type[SumStrategy], cohort: Cohort) -> str | None:
+    """What the strategy needs and the cohort lacks, and how to give it."""
     if strategy.needs == "attributes" and cohort.attributes is None:
-        raise UserError(f"{strategy.name} trains on participants' attributes. Give them with --attributes.")
+        return "trains on participants' attributes. Give them with --attributes."
+    if issubclass(strategy, Personalised) and cohort.manifest.label_delay is None:
+        return "learns from each wearer's own labels. Say when those become known, with --label-delay."
+    return None
+
+
+def check_needs(strategy: type[SumStrategy], cohort: Cohort, settings: Settings) -> None:
+    if need := unmet_need(strategy, cohort):
+        raise UserError(f"{strategy.name} {need}")
     if strategy.needs != "sums" and settings.privacy.secure:
         raise UserError(
             f"{strategy.name} pools participants' rows, so secure aggregation can't protect them."

@@ -8,11 +8,15 @@ from wearfair.strategies.baselines.arl import AdversarialReweighting
 from wearfair.strategies.baselines.boosting import Boosting
 from wearfair.strategies.baselines.constrained import Constrained
 from wearfair.strategies.baselines.distillation import Distillation
+from wearfair.strategies.baselines.ditto import Ditto
 from wearfair.strategies.baselines.equalised_odds import EqualisedOdds
 from wearfair.strategies.baselines.fedprox import FedProx
+from wearfair.strategies.baselines.fedrep import FedRep
+from wearfair.strategies.baselines.fine_tuning import FineTuning
 from wearfair.strategies.baselines.george import George
 from wearfair.strategies.baselines.gog import GraphOfGradients
 from wearfair.strategies.baselines.group_dro import GroupDro
+from wearfair.strategies.baselines.ifca import Ifca
 from wearfair.strategies.baselines.jtt import JustTrainTwice
 from wearfair.strategies.baselines.multicalibration import Multicalibration
 from wearfair.strategies.baselines.qffl import QFair
@@ -26,6 +30,7 @@ STRATEGIES: dict[str, type[SumStrategy]] = {
     for strategy in (
         *(Flare, PaperFlare, FedAvg, FedProx, QFair),
         *(AdversarialReweighting, Distillation, Reckoner, JustTrainTwice),
+        *(FineTuning, Ditto, FedRep, Ifca),
         *(GraphOfGradients, George, Multicalibration, Boosting),
         *(GroupDro, Reweighing, Constrained, EqualisedOdds),
     )
@@ -35,16 +40,19 @@ OUR_INPUTS = "+inputs"
 
 
 def strategy_named(name: str, *, simulated: bool = False) -> type[SumStrategy]:
-    """Unless the run is `simulated`, only a strategy that works from sums."""
+    """Unless the run is `simulated`, only a strategy that works from sums and yields a model."""
     if not (strategy := STRATEGIES.get(name.removesuffix(OUR_INPUTS))):
         raise UserError(f"There is no strategy {name!r}. Choose from {', '.join(STRATEGIES)}.")
-    if strategy.needs != "sums" and not simulated:
-        federated = ", ".join(name for name, other in STRATEGIES.items() if other.needs == "sums")
-        raise UserError(
-            f"{name} needs participants' {strategy.needs} in one place, so it runs only in a simulation. "
-            f"A study can use {federated}."
-        )
+    if not simulated and (obstacle := _obstacle_to_a_study(strategy)):
+        usable = ", ".join(name for name, other in STRATEGIES.items() if not _obstacle_to_a_study(other))
+        raise UserError(f"{name} {obstacle}, so it runs only in a simulation. A study can use {usable}.")
     return _on_our_inputs(strategy) if name.endswith(OUR_INPUTS) else strategy
+
+
+def _obstacle_to_a_study(strategy: type[SumStrategy]) -> str | None:
+    if strategy.needs != "sums":
+        return f"needs participants' {strategy.needs} in one place"
+    return "yields no model to release" if strategy.unsaveable else None
 
 
 @cache
