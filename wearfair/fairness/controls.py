@@ -1,17 +1,14 @@
 """Simple rules that a model must beat before its lead over the baseline means anything."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from wearfair.data.delay import KnownLabels
 from wearfair.data.samples import Samples
+from wearfair.fairness.layout import Control
 from wearfair.fairness.scores import Ints
-
-Control = Literal["last_label", "commonest_label", "personal_offset", "position"]
-LABEL_CONTROLS: tuple[Control, ...] = ("last_label", "commonest_label", "personal_offset")
-CONTROLS: tuple[Control, ...] = (*LABEL_CONTROLS, "position")
 
 PRIOR_LABELS = 3
 """The personal offset is the mean residual, shrunk as if this many more labels had left none."""
@@ -30,5 +27,3 @@ def label_controls(samples: Samples, delay: str, baseline: NDArray[Any]) -> dict
         "commonest_label": (known.total(truth) + baseline / 2).argmax(1),
         "personal_offset": (baseline + offset).argmax(1),
     }
-
-

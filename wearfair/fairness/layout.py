@@ -6,11 +6,13 @@ from typing import Literal
 
 import numpy as np
 
-from wearfair.fairness.controls import Control
 from wearfair.fairness.scores import Floats
 from wearfair.roles import MIN_PARTICIPANTS
 
 Kind = Literal["everyone", "attribute", "context", "cluster", "crossed", "history", "labels"]
+Control = Literal["last_label", "commonest_label", "personal_offset", "position"]
+LABEL_CONTROLS: tuple[Control, ...] = ("last_label", "commonest_label", "personal_offset")
+CONTROLS: tuple[Control, ...] = (*LABEL_CONTROLS, "position")
 Compared = Literal["model", "baseline", "pretrained"] | Control
 
 

@@ -12,8 +12,7 @@ from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.fairness import conformal
-from wearfair.fairness.controls import CONTROLS
-from wearfair.fairness.layout import Compared
+from wearfair.fairness.layout import CONTROLS, Compared
 from wearfair.fairness.scores import Floats, Ints
 
 MODELS: dict[Compared, str] = {

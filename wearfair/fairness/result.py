@@ -5,8 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from wearfair.fairness.controls import Control
-from wearfair.fairness.layout import Kind
+from wearfair.fairness.layout import Control, Kind
 
 Verdict = Literal["better", "harmed", "no clear change", "no clear cost", "too small to tell"]
 

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from wearfair.fairness import counts
-from wearfair.fairness.controls import CONTROLS
 from wearfair.fairness.counts import Sums
 from wearfair.fairness.estimates import estimate
 from wearfair.fairness.intervals import Figures, least, split, widest
-from wearfair.fairness.layout import EVERYONE, Compared, Grouping, Layout
+from wearfair.fairness.layout import CONTROLS, EVERYONE, Compared, Grouping, Layout
 from wearfair.fairness.result import (
     BHE,
     Audit,

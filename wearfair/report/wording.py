@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from wearfair.fairness.alarms import Alarm
-from wearfair.fairness.controls import Control
+from wearfair.fairness.layout import Control
 from wearfair.fairness.result import Audit, Estimate, Subgroup
 from wearfair.study.monitoring_rounds import MonitoringRound
 

@@ -22,7 +22,18 @@ from wearfair.simulation.pooling import check_needs, unmet_need
 from wearfair.strategies import STRATEGIES, strategy_named
 from wearfair.strategies.fedavg import FedAvg
 
-USUAL = ("flare", "flare-paper", "boosting", "fine-tuning", "ditto", "fedrep", "ifca")
+USUAL = (
+    "flare",
+    "flare-paper",
+    "boosting",
+    "fine-tuning",
+    "ditto",
+    "fedrep",
+    "ifca",
+    "personal-offset",
+    "last-label",
+    "commonest-label",
+)
 MOST_SEEDS = 100
 TABLE, PLOT, TRIALS = "comparison.csv", "comparison.svg", "trials"
 TRAINING = {"sums": "federated", "rows": "pooled", "attributes": "pooled, with attributes"}

@@ -8,7 +8,6 @@ from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
 from wearfair.strategies.base import SumStrategy
-from wearfair.strategies.baselines.personalised import Personalised
 from wearfair.strategies.pool import Pool
 
 
@@ -16,7 +15,7 @@ def unmet_need(strategy: type[SumStrategy], cohort: Cohort) -> str | None:
     """What the strategy needs and the cohort lacks, and how to give it."""
     if strategy.needs == "attributes" and cohort.attributes is None:
         return "trains on participants' attributes. Give them with --attributes."
-    if issubclass(strategy, Personalised) and cohort.manifest.label_delay is None:
+    if strategy.needs_delay and cohort.manifest.label_delay is None:
         return "learns from each wearer's own labels. Say when those become known, with --label-delay."
     return None
 

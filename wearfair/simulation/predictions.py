@@ -7,8 +7,8 @@ import polars as pl
 
 from wearfair.data.samples import Samples
 from wearfair.fairness.controls import label_controls
-from wearfair.fairness.position import by_position
 from wearfair.fairness.layout import Compared
+from wearfair.fairness.position import by_position
 from wearfair.fairness.predictions import MODELS
 from wearfair.fairness.scores import Ints
 from wearfair.model.model import Model, tabulate

@@ -7,6 +7,7 @@ from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.baselines.arl import AdversarialReweighting
 from wearfair.strategies.baselines.boosting import Boosting
 from wearfair.strategies.baselines.constrained import Constrained
+from wearfair.strategies.baselines.controls import CommonestLabel, LastLabel, PersonalOffset, Position
 from wearfair.strategies.baselines.distillation import Distillation
 from wearfair.strategies.baselines.ditto import Ditto
 from wearfair.strategies.baselines.equalised_odds import EqualisedOdds
@@ -33,6 +34,7 @@ STRATEGIES: dict[str, type[SumStrategy]] = {
         *(FineTuning, Ditto, FedRep, Ifca),
         *(GraphOfGradients, George, Multicalibration, Boosting),
         *(GroupDro, Reweighing, Constrained, EqualisedOdds),
+        *(LastLabel, CommonestLabel, PersonalOffset, Position),
     )
 }
 OUR_INPUTS = "+inputs"

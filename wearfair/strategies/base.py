@@ -29,6 +29,8 @@ class SumStrategy(Strategy):
     """The method's own hyperparameters."""
     needs: ClassVar[Literal["sums", "rows", "attributes"]] = "sums"
     """Pooled rows, or those and attributes, are to be had only in a simulation."""
+    needs_delay: ClassVar[bool] = False
+    """Whether it has nothing to work with unless labels come back."""
     holds_baseline: ClassVar[bool] = False
     """Whether it trains the benign baseline too, as a part of its own model."""
     unsaveable: ClassVar[str] = ""

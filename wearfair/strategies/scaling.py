@@ -85,7 +85,7 @@ def _bins(job: Job) -> Floats:
     fine = federation.sum(BinCensus(edges=edges))
     solid = fine.values >= min(federation.rules.minimum - 0.5, fine.participants / 2 + 1)
     reached = [
-        (own[:-1][full].min(initial=np.inf), own[1:][full].max(initial=-np.inf))
+        (own[1:][full].min(initial=np.inf), own[:-1][full].max(initial=-np.inf))
         for own, full in zip(edges, solid, strict=True)
     ]
     # One person may be in several of the bins that are joined, so their counts only bound the result.
@@ -103,9 +103,9 @@ def _bounded(edges: Floats, low: float, high: float) -> Floats:
     if not len(inner := edges[1:-1]):
         return np.array([low, high] if low < high else [0.0, 0.0])
     first, last = _values(inner[[0, -1]])
-    beyond = magnitude(
-        torch.tensor([first - OVERHANG * (last - first), last + OVERHANG * (last - first)])
-    ).numpy()
+    # The fewer the bins, the less of the range the inner ones span.
+    overhang = max(OVERHANG, 4 / len(inner)) * (last - first) or abs(first)
+    beyond = magnitude(torch.tensor([first - overhang, last + overhang])).numpy()
     return np.array([min(beyond[0], low), *inner, max(beyond[1], high)])
 
 

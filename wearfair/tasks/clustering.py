@@ -57,8 +57,11 @@ class PrototypeCensus(_OfDescriptors, Census):
 class RoutedTask(_OfDescriptors):
     """The first axis of its answer is the router's clusters."""
 
-    pause = SHORT_PAUSE
     series = "clusters"
+
+    @property
+    def pause(self) -> float | None:
+        return SHORT_PAUSE
 
     @property
     def census(self) -> PrototypeCensus:
@@ -79,6 +82,12 @@ class PrototypeSums(RoutedTask):
     powers: int
     planned: int
     """The sums among which the budget for prototypes is divided."""
+    final: bool = False
+    """The last pass hears everyone, since it decides which prototypes have enough contributors."""
+
+    @property
+    def pause(self) -> float | None:
+        return None if self.final else SHORT_PAUSE
 
     @property
     def shape(self) -> tuple[int, ...]:

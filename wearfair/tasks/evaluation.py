@@ -15,9 +15,9 @@ from wearfair.data.delay import KnownLabels
 from wearfair.fairness import vectors
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.cells import Cells, Cut
-from wearfair.fairness.controls import LABEL_CONTROLS, label_controls
+from wearfair.fairness.controls import label_controls
 from wearfair.fairness.counts import Counts, Parts, Rows, count
-from wearfair.fairness.layout import Compared, Layout
+from wearfair.fairness.layout import LABEL_CONTROLS, Compared, Layout
 from wearfair.fairness.scores import Ints
 from wearfair.model.model import Model
 from wearfair.sums.budget import SHARES, Share

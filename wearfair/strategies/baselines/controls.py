@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from wearfair.fairness.controls import Control, label_controls
+from wearfair.fairness.controls import label_controls
+from wearfair.fairness.layout import Control
 from wearfair.fairness.position import by_position
 from wearfair.strategies.baselines.shared import Unsaveable
 from wearfair.strategies.fedavg import FedAvg

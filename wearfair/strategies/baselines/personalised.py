@@ -28,6 +28,7 @@ class Personalised(Unsaveable):
     """A method that needs a label delay."""
 
     unsaveable = "each wearer ends with a model of their own"
+    needs_delay = True
 
     def fedavg(self) -> tuple[Model, Tensor]:
         """The baseline's model, and the weight [classes] that its training gave to each class."""

@@ -30,27 +30,37 @@ def find_prototypes(job: Job, descriptors: Descriptors) -> Prototypes | None:
     """None if too few participants have a descriptor.
 
     The server has no rows from which to draw first centres, so it starts from one and splits each in two,
-    round by round (Linde, Buzo and Gray, 1980). A half that too few participants support is dropped.
+    round by round (Linde, Buzo and Gray, 1980). A half that too few participants support is dropped,
+    unless the round heard too few to tell.
     """
     if not (router := _standardiser(job, descriptors)):
         return None
     splits = PRIVATE_SPLITS if job.private else int(np.clip(np.log2(job.federation.size("training")), 6, 8))
     generator = torch.Generator().manual_seed(job.seed("prototypes"))
-    found = None
+    everyone = job.federation.size("training")
     for number in range(1, splits + SETTLING + 1):
-        centres = router.prototypes
+        centres, final = router.prototypes, number == splits + SETTLING
         if number <= splits:
             nudge = 0.01 * torch.randn(centres.shape, generator=generator, dtype=centres.dtype)
             centres = torch.cat([centres + nudge, centres - nudge])
-        total = _sums(job, descriptors, _with(router, centres), powers=1)
+        total = _sums(job, descriptors, _with(router, centres), powers=1, final=final)
         job.tell(
             Round(stage="clustering", round=number, rounds=splits + SETTLING, participants=total.participants)
         )
-        supported = total.values[total.values[:, 0, 0] > 3 * total.noise, 0]
-        if 2 * len(supported) > len(router.prototypes):  # or else dropouts have closed most of them
-            router = _with(router, torch.from_numpy(supported[:, 1:] / supported[:, :1]))
-            found = Prototypes(router, supported[:, 0])
-    return found
+        sums = torch.from_numpy(total.values[:, 0])
+        supported = sums[:, 0] > 3 * total.noise
+        centres = torch.where(supported[:, None], sums[:, 1:] / sums[:, :1], centres)
+        if final:
+            return (
+                Prototypes(_with(router, centres[supported]), sums[supported, 0].numpy())
+                if supported.any()
+                else None
+            )
+        if total.participants < 0.75 * everyone:
+            router = _with(router, centres)
+        elif 2 * supported.sum() > len(router.prototypes):  # or else this split went too far
+            router = _with(router, centres[supported])
+    return None
 
 
 def _standardiser(job: Job, descriptors: Descriptors) -> Router | None:
@@ -71,8 +81,8 @@ def _with(router: Router, prototypes: torch.Tensor) -> Router:
     return replace(router, prototypes=prototypes, cluster=torch.arange(len(prototypes)))
 
 
-def _sums(job: Job, descriptors: Descriptors, router: Router, powers: int) -> Total:
+def _sums(job: Job, descriptors: Descriptors, router: Router, powers: int, final: bool = False) -> Total:
     planned = 1 + PRIVATE_SPLITS + SETTLING
     return job.federation.sum(
-        PrototypeSums(descriptors=descriptors, router=router, powers=powers, planned=planned)
+        PrototypeSums(descriptors=descriptors, router=router, powers=powers, planned=planned, final=final)
     )
