@@ -73,7 +73,7 @@ def exchanges(command, sums, folder):
             time.sleep(0.1)
 
         federation = StudyRunner(study, fleet).federation()
-        federation.online("training")  # not timed: a stock node installs the app at its first message
+        federation.roster.look()  # not timed: a stock node installs the app at its first message
         seconds, send_and_receive = [], fleet.send_and_receive
 
         def timed(messages, timeout):
@@ -87,7 +87,9 @@ def exchanges(command, sums, folder):
         bins = NUMBERS // features
         edges = np.tile(np.linspace(-10, 200, bins + 1), (features, 1))
         for number in range(sums):
-            task = BinCensus(edges=edges + number)  # the same edges would not be asked about twice
+            task = BinCensus(
+                edges=edges + (sums - 1 - number)
+            )  # the same edges would not be asked about twice
             total = federation.sum(task)
     return seconds, total
 
@@ -103,7 +105,10 @@ def main():
             f"fastest {1000 * min(seconds):,.1f}, slowest {1000 * max(seconds):,.1f}"
         )
     (stock, theirs), (daemons, ours) = results.values()
-    print(f"Daemons take 1/{stock / daemons:,.0f} of the time. Equal sums: {np.array_equal(ours, theirs)}")
+    print(
+        f"Daemons take 1/{stock / daemons:,.0f} of the time. Alike, but for the noise: "
+        f"{np.allclose(ours, theirs, atol=10)}"
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A secure sum against Flower's SecAgg+ with as many shares, and its cost for each node as the cohort grows.
+"""A secure sum against Flower's SecAgg+, and its cost for each node as the cohort grows.
 
     python benchmarks/secure_sum.py
 
@@ -6,7 +6,6 @@ Both run whole, server and nodes, through Flower messages in one process, on the
 """
 
 import logging
-import math
 import os
 import statistics
 import time
@@ -36,10 +35,11 @@ from wearfair.client.secure import secure_mod
 from wearfair.data.samples import read_samples
 from wearfair.simulation.grid import LocalGrid, SimulatedGrid
 from wearfair.sums.federation import Federation, Rules
-from wearfair.sums.graph import ring
-from wearfair.sums.secure import SecureSum
+from wearfair.sums.masks import Holder
 
 VALUES = np.random.default_rng(0).uniform(-1, 1, 20_000).astype(np.float32)
+SHARES_OF_A_KEY, THRESHOLD = 43, 17
+"""With these, SecAgg+ outlasts the dropout of 30% of 85 nodes."""
 
 
 class Values(GroupTask):
@@ -58,7 +58,8 @@ class TimedGrid(LocalGrid):
             pl.DataFrame({"participant": ["a", "a"], "label": ["x", "y"], "f": [0.0, 1.0]})
         )
         node = Node(samples, {"a": "training"})
-        super().__init__([node] * size, [secure_mod(lambda context: node)])
+        holders = [Holder(None, 5) for _ in range(size + 1)]
+        super().__init__([node] * size, [secure_mod(lambda context: holders[context.node_id])])
         self.cost = Counter()
 
     def deliver(self, messages):
@@ -66,7 +67,9 @@ class TimedGrid(LocalGrid):
         replies = super().deliver(messages)
         self.cost["seconds"] += time.process_time() - start
         for message in (*messages, *replies):
-            self.cost["bytes"] += sum(map(len, message.content.get("secure", {}).values()))
+            self.cost["bytes"] += sum(
+                record.count_bytes() for record in message.content.config_records.values()
+            )
         return replies
 
 
@@ -74,7 +77,7 @@ def ours(size):
     """Seconds in all, and a node's seconds and bytes, for a first sum: one that still has to fetch keys."""
     grid = TimedGrid(size)
     start = time.process_time()
-    total = Federation(grid, Rules(), SecureSum()).sum(Values())
+    total = Federation(grid, Rules(masked=True)).sum(Values())
     seconds = time.process_time() - start
     np.testing.assert_allclose(total.values / size, VALUES, atol=1e-7)
     return seconds, grid.cost["seconds"] / size, grid.cost["bytes"] / size
@@ -111,7 +114,7 @@ def flowers(size):
     for node in grid.get_node_ids():
         context.client_manager.register(GridClientProxy(node, grid, 1))
     start = time.process_time()
-    SecAggPlusWorkflow(ring(size).degree + 1, ring(size).threshold)(grid, context)
+    SecAggPlusWorkflow(SHARES_OF_A_KEY, THRESHOLD)(grid, context)
     seconds = time.process_time() - start
     np.testing.assert_allclose(context.state[MAIN_PARAMS_RECORD].to_numpy_ndarrays()[0], VALUES, atol=1e-4)
     return seconds
@@ -125,14 +128,8 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     logging.getLogger("flwr").setLevel(logging.ERROR)
     mine, theirs = median_of(3, 85)[0], flowers(85)
-    print(f"85 nodes, {ring(85).degree + 1} shares: wearfair {mine:.2f} s, SecAgg+ {theirs:.2f} s", end=", ")
-    print(f"{theirs / mine:.0f} times as long\n")
-    print("nodes  neighbours  threshold  colluders  ms a node  kB a node  time / first  log / first")
-    first = None
-    for size in (85, 125, 250, 500, 1000):
-        graph, (_, seconds, sent) = ring(size), median_of(3, size)
-        first = first or seconds
-        print(
-            f"{size:5} {graph.degree:11} {graph.threshold:10} {graph.colluders:10} {seconds * 1e3:10.1f}"
-            f" {sent / 1e3:10.0f} {seconds / first:13.2f} {math.log(size, 85):12.2f}"
-        )
+    print(f"85 nodes: wearfair {mine:.2f} s, SecAgg+ {theirs:.2f} s, {theirs / mine:.0f} times as long\n")
+    print("nodes  ms a node  kB a node")
+    for size in (85, 250, 1000):
+        _, seconds, sent = median_of(3, size)
+        print(f"{size:5} {seconds * 1e3:10.1f} {sent / 1e3:10.0f}")

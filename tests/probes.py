@@ -19,14 +19,16 @@ class Labels(GroupTask):
     name = "labels"
 
     size: int = 2
-    protection: Protection = Protection.ROW_COUNTS
+    protection: Protection = Protection.SUMMARY
     norm: float = 100.0
     spends: Share = field(default_factory=lambda: Share("scaling", 0.01))
     gated: bool = False
     serial: int = 0
+    gap: float | None = None
 
     shape = property(lambda self: (self.size,))
     bound = property(lambda self: self.norm)
+    pause = property(lambda self: self.gap)
     share = property(lambda self: self.spends)
 
     @property

@@ -113,32 +113,40 @@ def test_coin_flip_labels_score_at_chance(make_table, settings):
     assert (predictions["label"] == predictions["prediction"]).mean() == pytest.approx(0.5, abs=0.05)
 
 
-class Watch:
+class Watch(LocalGrid):
     """A federation of one node for each participant. It keeps what each would send unmasked, and each sum."""
 
     def __init__(self, cohort):
         roles = make_folds(cohort.samples, 1, 0)[0].roles
-        self.grid = LocalGrid(
-            [Node(cohort.samples.select([name]), roles, cohort.attributes) for name in roles]
+        super().__init__(
+            [Node(cohort.samples.select([name]), roles, cohort.attributes, secret=b"") for name in roles]
         )
-        self.federation = Federation(self.grid, Rules(), self._sum)
         self.answers, self.sums, self.tasks = [], [], set()
+        self.federation = Federation(self, Rules(seed=0))
+        ask = self.federation.sum
 
-    def _sum(self, grid, request, nodes, accept, timeout):
-        replies = grid.send_and_receive([Message(request.to_content(), node, SUM) for node in nodes])
-        assert {(name, *record) for reply in replies for name, record in reply.content.items()} == {
-            ("sum", "values")
-        }
-        answers = [unpack_sum(reply.content) for reply in replies]
-        self.answers += map(decode, answers)
-        self.sums.append(decode(sum(answers)))
-        self.tasks.add(request.task.name)
-        return sum(answers), accept(set(nodes))
+        def noting(task):
+            self.tasks.add(task.name)
+            self.sums.append((total := ask(task)).values.ravel())
+            return total
+
+        self.federation.sum = noting
+
+    def deliver(self, messages):
+        replies = super().deliver(messages)
+        if messages and messages[0].metadata.message_type == SUM:
+            assert {(name, *record) for reply in replies for name, record in reply.content.items()} == {
+                ("sum", "values", "held")
+            }
+            self.answers += [decode(unpack_sum(reply.content)[0]) for reply in replies]
+        return replies
 
 
 def shows(vectors, rows):
     """Whether two neighbouring figures of a row appear. They are too many to match by chance."""
-    secrets = {tuple(pair) for pair in np.asarray(rows, float).round(5) if np.abs(pair).min() > 0.1}
+    secrets = {
+        tuple(pair) for pair in np.asarray(rows, float).round(5) if (np.abs(pair - pair.round()) > 0.01).all()
+    }
     return any(not secrets.isdisjoint(itertools.pairwise(vector.round(5).tolist())) for vector in vectors)
 
 

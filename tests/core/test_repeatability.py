@@ -23,14 +23,14 @@ def roles(cohort):
 
 
 def fit(grid, cohort, settings, journal=None, listener=lambda event: None):
-    job = Job(Federation(grid, Rules(), journal=journal), cohort.manifest, settings, listener)
+    job = Job(Federation(grid, Rules(seed=0), journal=journal), cohort.manifest, settings, listener)
     return Flare(job).start(grid).arrays["heads"].numpy()
 
 
 @pytest.mark.parametrize("grid", [LocalGrid, ThreadedGrid])
 def test_a_node_for_each_participant_gives_what_one_for_all_does(grid, cohort, roles, quick):
     settings = quick.but(training={"rounds": 4}, flare={"adaptation_rounds": 2, "acceptance": "always"})
-    together = fit(LocalGrid([Node(cohort.samples, roles)]), cohort, settings)
+    together = fit(LocalGrid([Node(cohort.samples, roles, secret=bytes(4))]), cohort, settings)
     apart = fit(grid([Node(cohort.samples.select([name]), roles) for name in roles]), cohort, settings)
     assert apart == pytest.approx(together, abs=1e-4)
 
@@ -50,7 +50,7 @@ def test_a_stopped_run_resumes_to_the_same_model(stage, cohort, roles, quick, tm
             raise KeyboardInterrupt
 
     def grid():
-        return LocalGrid([Node(cohort.samples, roles)])
+        return LocalGrid([Node(cohort.samples, roles, secret=bytes(4))])
 
     with pytest.raises(KeyboardInterrupt):
         fit(grid(), cohort, quick, Journal(tmp_path), stop)

@@ -34,7 +34,9 @@ class Site:
 
     def __init__(self, folder):
         self.folder = folder
-        self.study = Study.create(folder / "study", SCHEMA, host="127.0.0.1", port=self.free_port())
+        self.study = Study.create(
+            folder / "study", SCHEMA, host="127.0.0.1", port=self.free_port(), window_hours=1 / 3600
+        )
         self._processes = []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)

@@ -1,4 +1,4 @@
-"""One node of three goes wrong. The sum is then the other two's, or there is none."""
+"""One node of three goes wrong. The sum is then the other two's, and the operator is told which."""
 
 import asyncio
 import os
@@ -10,9 +10,7 @@ from probes import Labels
 from wearfair.client import phone
 from wearfair.client.connection import stay_connected
 from wearfair.server.conduct import StudyRunner
-from wearfair.sums.federation import NoSum
 from wearfair.sums.task import Protection
-from wearfair.sums.wire import RECORD
 
 
 @pytest.fixture
@@ -29,7 +27,7 @@ def faulty(site, fleet):
         async def answer(message):
             reply = phone.app(message, context)
             if "task" in message.content and reply.has_content():
-                reply.content[RECORD]["answer"] = await spoil(reply.content[RECORD]["answer"])
+                reply.content["masked"]["answer"] = await spoil(reply.content["masked"]["answer"])
             return reply
 
         site.background(stay_connected(kit, answer))
@@ -70,13 +68,14 @@ def test_an_answer_that_is_not_finite_is_left_out(faulty, count_classes, monkeyp
     assert count_classes().values.tolist() == [200, 200]
 
 
-def test_garbage_of_the_right_size_yields_no_sum(faulty, count_classes):
+def test_a_node_that_garbles_its_answer_is_named_and_left_out(site, faulty, count_classes, caplog):
     async def garbled(answer):
         return os.urandom(len(answer))
 
     faulty(garbled)
-    with pytest.raises(NoSum):
-        count_classes()
+    assert count_classes().values.tolist() == [200, 200]
+    assert site.audited("sum")[0]["garbled"] == [site.node("faulty")]
+    assert "faulty sent a garbled answer" in caplog.text
 
 
 def test_a_silent_node_costs_one_deadline_and_is_not_asked_again(site, fleet, faulty, count_classes):

@@ -107,8 +107,8 @@ class Deployment:
         for node in range(self.nodes):
             (self.folder / f"node-{node}").mkdir(exist_ok=True)
             own = samples.select(set(PEOPLE[node :: self.nodes]) - self.offline)
-            nodes.append(Node(own, ROLES, self.attributes, folder=self.folder / f"node-{node}"))
-        return Federation(LocalGrid(nodes, self.mods), Rules(attempts=3), journal=journal, ledger=self.ledger)
+            nodes.append(Node(own, ROLES, self.attributes, folder=self.folder / f"node-{node}", secret=b""))
+        return Federation(LocalGrid(nodes, self.mods), Rules(seed=0), journal=journal, ledger=self.ledger)
 
     def audited(self, action):
         entries = map(json.loads, self.study.audit_file.read_text().splitlines())

@@ -50,7 +50,7 @@ def in_use(deployment):
     return deployment.study.released.resolve().relative_to(deployment.study.path / "runs").as_posix()
 
 
-def test_the_final_audit_from_sums_is_that_of_the_rows(deployment, trained, clustered):
+def test_the_final_audit_from_sums_is_that_of_the_rows_but_for_secret_weights(deployment, trained, clustered):
     deployment.nodes = 7
     found = evaluate(deployment.federation(), clustered, trained.baseline, deployment.study.schema.declared)
 
@@ -60,24 +60,26 @@ def test_the_final_audit_from_sums_is_that_of_the_rows(deployment, trained, clus
     )
     known = deployment.attributes.join(table, "participant", "semi")
     expected = audit(table, attributes=known, edges={"age": [32]}, crossed=False)
-    assert found.f1.value == pytest.approx(f1_score(table["label"], table["prediction"], average="macro"))
+    assert found.f1.value == pytest.approx(
+        f1_score(table["label"], table["prediction"], average="macro"), abs=0.01
+    )
     for figure in ("benefit", "harm_avoidance", "equity"):
         ours, theirs = getattr(found.bhe, figure), getattr(expected.bhe, figure)
-        assert (ours.value, ours.low) == pytest.approx((theirs.value, theirs.low), abs=1e-5)
-    assert found.first_rows.f1.value == pytest.approx(expected.first_rows.f1.value)
+        assert (ours.value, ours.low) == pytest.approx((theirs.value, theirs.low), abs=0.015)
+    assert found.first_rows.f1.value == pytest.approx(expected.first_rows.f1.value, abs=0.02)
 
 
 def test_a_thin_level_is_merged_and_a_lone_one_is_not_asked_about(deployment, trained):
-    devices = ["band"] * 45 + ["watch"] * 39 + [None] * 6
+    devices = ["band"] * 45 + ["watch"] * 42 + [None] * 3
     deployment.attributes = deployment.attributes.with_columns(Device=pl.Series(devices), age=pl.lit(40.0))
     found = evaluate(
         deployment.federation(), trained.model, trained.baseline, deployment.study.schema.declared
     )
     assert [(s.name, s.participants) for s in found.subgroups] == [
         ("device: band", 15),
-        ("device: watch or unknown", 15),
+        ("device: watch", 15),
     ]
-    assert "“age”" in found.notes[0]
+    assert "“age”" in found.notes[1]
 
 
 def test_without_attributes_the_clusters_are_the_subgroups(deployment, trained, clustered):
@@ -86,17 +88,17 @@ def test_without_attributes_the_clusters_are_the_subgroups(deployment, trained, 
     assert [subgroup.name for subgroup in found.subgroups] == ["cluster: 0", "cluster: 1"]
 
 
-def test_a_subgroup_that_dropouts_make_thin_is_withheld_with_its_complement(deployment, trained):
+def test_a_subgroup_that_dropouts_make_thin_is_withheld(deployment, trained):
     deployment.nodes = 90
     deployment.attributes = deployment.attributes.with_columns(
-        Device=pl.Series(["band"] * 15 + ["watch"] * 75)
+        Device=pl.Series(["band"] * 21 + ["watch"] * 69)
     )
 
     def recount(task):
-        return task.name == "members" and any(cut.attribute.merges for cut in task.cells.cuts)
+        return task.name != "members"
 
     def leave_after_the_first_count(message, context, call_next):
-        if context.node_id == 3 and "task" in message.content and recount(read_request(message).task):
+        if context.node_id in (3, 6, 9) and "task" in message.content and recount(read_request(message).task):
             return Message(Error(0, "gone"), reply_to=message)
         return call_next(message, context)
 
@@ -105,13 +107,13 @@ def test_a_subgroup_that_dropouts_make_thin_is_withheld_with_its_complement(depl
         deployment.federation(), trained.model, trained.baseline, deployment.study.schema.declared
     )
     people = {subgroup.name: subgroup.participants for subgroup in found.subgroups}
-    assert people["device: band"] == people["device: watch"] == 0
-    assert people["age: ≤ 32"] + people["age: > 32"] == found.participants == 25
-    assert "“device: band”, “device: watch”" in found.notes[-1]
+    assert (people["device: band"], people["device: watch"]) == (0, 23)
+    assert people["age: ≤ 32"] + people["age: > 32"] == found.participants == 27
+    assert "“device: band”" in found.notes[-1]
 
 
 @pytest.mark.parametrize(("stuck", "counted"), [(None, 30), (3, 29)])
-def test_patience_outlasts_dropouts_but_not_a_node_that_never_answers(deployment, trained, stuck, counted):
+def test_a_survey_outlasts_dropouts_and_a_node_that_never_answers(deployment, trained, stuck, counted):
     random = np.random.default_rng(0)
 
     def flaky(message, context, call_next):
@@ -121,7 +123,7 @@ def test_patience_outlasts_dropouts_but_not_a_node_that_never_answers(deployment
         return call_next(message, context)
 
     deployment.nodes, deployment.mods = 90, [flaky]
-    federation = deployment.federation().under(wait_for_all=True)
+    federation = deployment.federation()
     found = evaluate(federation, trained.model, trained.baseline, deployment.study.schema.declared)
     assert found.participants == counted
     assert all(subgroup.participants for subgroup in found.subgroups)

@@ -1,5 +1,6 @@
 """Differential privacy, checked from outside: by the noise that arrives, and by another accountant."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,9 @@ from scipy.stats import kstest
 from wearfair.client.contribution import contribute
 from wearfair.errors import UserError
 from wearfair.sums.budget import PURPOSES, Budget, Share
-from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.fixed_point import decode
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import BudgetSpent, Ledger
-from wearfair.sums.secure import SecureSum
-from wearfair.sums.summation import plain_sum
 from wearfair.sums.task import Protection, Request
 
 BUDGET = Budget(epsilon=4, delta=1e-6, monitoring=0.2)
@@ -31,7 +29,7 @@ def spent(ledger):
 @pytest.mark.parametrize("epsilon", [1, 8])
 def test_epsilon_agrees_with_an_independent_accountant(network, epsilon):
     ledger = Ledger(budget=Budget(epsilon=epsilon, delta=1e-6, monitoring=0.2))
-    federation = Federation(network([(1, 1)] * 10, per_node=10), Rules(), ledger=ledger)
+    federation = network([(1, 1)] * 10, per_node=10).federation(ledger=ledger)
     plan = {"scaling": 2, "updates": 20, "prototypes": 3, "monitoring": 4}
     multipliers = []
     for purpose, sums in plan.items():
@@ -50,7 +48,7 @@ def test_the_noise_is_as_stated_and_never_less_than_planned(network, silent, per
     grid, ledger = network([(1, 1)] * 20, secure=True, per_node=per_node), Ledger(budget=BUDGET)
     grid.silent = set(range(1, silent + 1))
     task = Constant(size=50_000, norm=3, spends=CLASSES.share)
-    total = Federation(grid, Rules(attempts=2), SecureSum(), ledger=ledger).sum(task)
+    total = grid.federation(ledger=ledger).sum(task)
     assert total.participants == 20 - silent * per_node
     assert total.values.var() == pytest.approx(total.noise**2, rel=0.04)
     assert kstest(total.values / total.noise, "norm").pvalue > 1e-9
@@ -59,32 +57,32 @@ def test_the_noise_is_as_stated_and_never_less_than_planned(network, silent, per
 
 
 def test_a_budget_is_not_wasted_on_a_sample(network):
-    grid, task = network([(1, 1)] * 20), CLASSES
-    plain, private = (
-        Federation(grid, Rules(sample=8), ledger=Ledger(budget=b)).sum(task) for b in (None, BUDGET)
-    )
+    grid, task = network([(1, 1)] * 20), replace(CLASSES, gap=0.0)
+    plain, private = (grid.federation(sample=8, ledger=Ledger(budget=b)).sum(task) for b in (None, BUDGET))
     assert (plain.participants, private.participants) == (8, 20)
 
 
-def test_each_participant_is_clipped_by_themselves():
-    request = Request(Labels(norm=5), 5, 1e-12)
+def contribution(answers, norm, monkeypatch):
+    monkeypatch.setattr(Labels, "answer", lambda task, group: [answers])
+    return decode(
+        contribute(Request(Labels(size=answers.shape[1], norm=norm), 5, 1e-12), range(len(answers)))
+    )
+
+
+def test_each_participant_is_clipped_by_themselves(monkeypatch):
     answers = torch.tensor([[30.0, 40.0], [0.5, 0.0], [float("nan"), float("inf")], [0.0, -1e30]])
-    assert decode(contribute(request, [answers], 4)) == pytest.approx([3.5, -1], abs=1e-5)
+    assert contribution(answers, 5, monkeypatch) == pytest.approx([3.5, -1], abs=1e-5)
 
 
-def test_rounding_never_carries_an_answer_past_its_bound():
-    request = Request(Labels(size=999, norm=1e-3), 1, 1e-12)
+def test_rounding_never_carries_an_answer_past_its_bound(monkeypatch):
     for value in np.linspace(1, 2, 5):
-        assert np.linalg.norm(decode(contribute(request, [torch.full((1, 999), value)], 1))) <= 1e-3
+        assert np.linalg.norm(contribution(torch.full((1, 999), value), 1e-3, monkeypatch)) <= 1e-3
 
 
-def test_cells_are_gated_by_noisy_counts(network):
-    task = replace(CLASSES, gated=True)
-    grid = network([(1, 1)] * 5)
-    gates = {
-        tuple(Federation(grid, Rules(), ledger=Ledger(budget=BUDGET)).sum(task).cells) for _ in range(30)
-    }
-    assert len(gates) > 1
+def test_no_exact_count_of_a_cell_is_asked_for(network):
+    grid = network([(1, 0)] * 5 + [(1, 1)])
+    assert grid.federation(ledger=Ledger(budget=BUDGET)).sum(replace(CLASSES, gated=True)).cells.all()
+    assert len(grid.questions[0].sum.total) == 2
 
 
 def test_restarts_never_pass_the_budget_and_monitoring_keeps_its_share(network, tmp_path):
@@ -92,13 +90,13 @@ def test_restarts_never_pass_the_budget_and_monitoring_keeps_its_share(network, 
 
     def restart_for_ever():
         for _ in range(100):
-            Federation(grid, Rules(), ledger=Ledger(path, BUDGET)).sum(CLASSES)
+            grid.federation(ledger=Ledger(path, BUDGET)).sum(CLASSES)
 
     with pytest.raises(BudgetSpent, match="nothing left for updates"):
         restart_for_ever()
     ledger = Ledger(path, BUDGET)
     assert spent(ledger) <= 0.8 * BUDGET.total
-    total = Federation(grid, Rules(), ledger=ledger).sum(replace(CLASSES, spends=Share("monitoring", 0.98)))
+    total = grid.federation(ledger=ledger).sum(replace(CLASSES, spends=Share("monitoring", 0.98)))
     assert (CLASSES.bound / total.noise) ** 2 == pytest.approx(0.98 * 0.2 * BUDGET.total)
     assert 3.9 < ledger.entries.epsilon_spent <= 4
 
@@ -106,20 +104,17 @@ def test_restarts_never_pass_the_budget_and_monitoring_keeps_its_share(network, 
 def test_a_sum_is_paid_for_before_it_is_seen_and_a_replay_is_free(network, tmp_path):
     grid, path = network([(1, 1)] * 5), tmp_path / "privacy.json"
 
-    def crashing(*arguments):
-        plain_sum(*arguments)
-        raise SystemExit
-
-    def run(summation):
-        return Federation(grid, Rules(), summation, Journal(tmp_path / "sums"), Ledger(path, BUDGET)).sum(
-            CLASSES
-        )
+    def run(crash=False):
+        federation = grid.federation(journal=Journal(tmp_path / "sums"), ledger=Ledger(path, BUDGET))
+        federation.watch = lambda question: sys.exit() if crash and question.state == "unmasking" else None
+        return federation.sum(CLASSES)
 
     with pytest.raises(SystemExit):
-        run(crashing)
-    first, replayed = run(plain_sum), run(plain_sum)
+        run(crash=True)
+    assert spent(Ledger(path, BUDGET))
+    first, replayed = run(), run()
     assert (first.values.tolist(), first.noise) == (replayed.values.tolist(), replayed.noise)
-    assert spent(Ledger(path, BUDGET)) == pytest.approx(2 * BUDGET.planned("training", CLASSES.share))
+    assert spent(Ledger(path, BUDGET)) == pytest.approx(BUDGET.planned("training", CLASSES.share))
 
 
 @pytest.mark.parametrize("other", [None, Budget(epsilon=8, delta=1e-6, monitoring=0.2)])

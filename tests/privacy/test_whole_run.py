@@ -1,7 +1,7 @@
 """Whole runs: with masks against without, as a curious server sees one, and under a budget."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 import polars as pl
@@ -25,8 +25,6 @@ from wearfair.strategies.job import Job
 from wearfair.strategies.private_scaling import fit_private_inputs
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.ledger import Ledger
-from wearfair.sums.secure import SecureSum
-from wearfair.sums.task import Protection
 
 SHORT = {
     "network": {"encoder": [8, 4], "members": 1},
@@ -52,71 +50,37 @@ def test_masks_change_no_prediction():
     assert masked.model.heads.equal(plain.model.heads)
 
 
-def test_all_that_a_server_receives_gives_no_ones_counts(recording):
+def test_all_that_a_server_receives_is_masked_and_each_fixed_figure_is_asked_once(recording):
     cohort = load_cohort(*cohort_of(45, days=95))
     names = cohort.samples.participants
     roles = dict(zip(names, ["training"] * 18 + ["validation"] * 16 + ["held_out"] * 11, strict=True))
-    grid = recording([Node(cohort.samples.select([name]), roles, cohort.attributes) for name in names], True)
-    grid.dropout = 0.1
-    secure, released = SecureSum(), []
-
-    def watched(grid, request, *rest):
-        if result := secure(grid, request, *rest):
-            released.append((request, result[0], [node in result[1] for node in grid.nodes]))
-        return result
-
-    federation = Federation(grid, Rules(attempts=30), watched)
+    grid = recording([Node(cohort.samples.select([name]), roles, cohort.attributes) for name in names])
+    federation = grid.federation()
     trained = train(Job(federation, cohort.manifest, Settings.of(SHORT)))
     for survey in (compare, evaluate):
         survey(federation, *trained, [declare(cohort.attributes["sex"])])
 
-    # Besides how many participants it holds, a node sent only the protocol's bytes, and those look random.
     sent = defaultdict(list)
     for reply in grid.received:
-        if reply.has_error():
-            assert reply.error.reason.startswith("refused: a sum must cover 5")
-        else:
-            ((name, record),) = reply.content.items()
+        for name, record in reply.content.items():
             sent[name].append(dict(record))
-    assert sent.keys() == {"participants", "secure"}
+    assert sent.keys() == {"participants", "holder", "masked", "masks"}
     assert {tuple(sorted(record.values())) for record in sent["participants"]} == {(0, 0, 1)}
-    assert {tuple(record) for record in sent["secure"]} == {("answer",)}
-    assert chisquare(np.bincount(np.frombuffer(b"".join(grid.masked), np.uint8))).pvalue > 1e-9
-    tasks = {request.task.name for request, _, _ in released}
-    assert tasks >= {"histogram", "classes", "train", "confusion", "prototype_sums", "members", "deviations"}
-    assert min(sum(roster) for _, _, roster in released) >= 5
-
-    # No combination of the sums that hold the same counts weighs fewer than five people alike.
-    rosters = defaultdict(list)
-    for request, _, roster in released:
-        if (task := request.task).name != "train":
-            family = {Protection.HEAD_COUNT: "census", Protection.SUMMARY: task.name}.get(task.protection)
-            rosters[task.role, task.role == "training" and family].append(roster)
-    for counted in rosters.values():
-        assert (
-            np.unique(np.array(counted).T[np.any(counted, axis=0)], axis=0, return_counts=True)[1].min() >= 5
-        )
-
-    # The attack itself: each confusion sum holds its participants' label counts, which never change.
-    seen = [
-        (total.reshape(request.task.shape)[:, 0].sum((0, 2)) / 2**24, roster)
-        for request, total, roster in released
-        if request.task.name == "confusion" and request.cells.all()
-    ]
-    totals, counted = (np.array(part, float) for part in zip(*seen, strict=True))
-    truth = np.zeros((len(names), 2))
-    np.add.at(truth, (cohort.samples.owner, cohort.samples.y), 1)
-    assert len(np.unique(counted, axis=0)) > 2
-    np.testing.assert_array_equal(counted @ truth, totals)
-    assert not np.isclose(np.linalg.lstsq(counted, totals)[0], truth).all(axis=1).any()
+    openings = b"".join(record["answer"][:32] for record in sent["masked"])
+    assert chisquare(np.bincount(np.frombuffer(openings, np.uint8))).pvalue > 1e-9
+    assert min(question.sum.size for question in grid.questions) >= 5
+    surveys = Counter(
+        (question.task.role, question.task.name) for question in grid.questions if question.task.pause is None
+    )
+    assert surveys.pop(("validation", "confusion")) == 3  # the baseline, pretraining and adaptation
+    assert set(surveys.values()) == {1}
 
 
 def test_under_epsilon_every_release_is_noised_and_the_plan_fits_the_budget():
     cohort, settings = load_cohort(*cohort_of(500, days=20)), Settings().but(privacy={"epsilon": 20})
     grid = LocalGrid([Node(cohort.samples, make_folds(cohort.samples, 1, 0)[0].roles, cohort.attributes)])
-    federation, asked = Federation(grid, Rules(), ledger=Ledger(budget=settings.privacy.budget)), []
-    summation = federation.summation
-    federation.summation = lambda grid, sent, *rest: asked.append(sent) or summation(grid, sent, *rest)
+    asked = []
+    federation = Federation(grid, Rules(), ledger=Ledger(budget=settings.privacy.budget), watch=asked.append)
     trained = train(Job(federation, cohort.manifest, settings))
     attributes = [declare(cohort.attributes["sex"])]
     compare(federation, *trained, attributes)
@@ -132,7 +96,7 @@ def test_under_epsilon_every_release_is_noised_and_the_plan_fits_the_budget():
     for sent in asked:
         task = sent.task
         planned = settings.privacy.budget.planned(task.role, task.share)
-        assert (task.bound / sent.noise) ** 2 / sent.participants == pytest.approx(planned)
+        assert (task.bound / sent.sum.noise) ** 2 / sent.sum.size == pytest.approx(planned)
     assert 15 < federation.ledger.entries.epsilon_spent < 20
     assert audit.noisy
     assert audit.f1.value > 0.55

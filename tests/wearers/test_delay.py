@@ -89,13 +89,16 @@ def test_coin_flip_labels_score_at_chance(table, short):
 def test_a_federation_of_phones_matches_the_simulation(run, table, short):
     cohort = load_cohort(table, label_delay="3h")
     roles = make_folds(cohort.samples, 1, 0)[0].roles
-    nodes = [Node(cohort.samples.select(list(roles)[first::8]), roles) for first in range(8)]
-    federation = Federation(LocalGrid(nodes), Rules())
-    audit = evaluate(federation, *train(Job(federation, cohort.manifest, short)), [])
-    assert audit.f1.value == pytest.approx(run.audit.f1.value, abs=0.01)
+    nodes = [Node(cohort.samples.select(list(roles)[first::8]), roles, secret=bytes(4)) for first in range(8)]
+    federation = Federation(LocalGrid(nodes), Rules(seed=0))
+    trained = train(Job(federation, cohort.manifest, short))
+    ours, theirs = (model.predict(table)["p_high"].to_numpy() for model in (trained.model, run.model))
+    assert ours == pytest.approx(theirs, abs=0.02)
+    audit = evaluate(federation, *trained, [])
+    assert audit.f1.value == pytest.approx(run.audit.f1.value, abs=0.02)
     assert list(audit.controls) == ["last_label", "commonest_label", "personal_offset"]
     for name, control in audit.controls.items():
-        assert control.f1.value == pytest.approx(run.audit.controls[name].f1.value, abs=0.01)
+        assert control.f1.value == pytest.approx(run.audit.controls[name].f1.value, abs=0.02)
     assert audit.by_known_labels[0].labels.startswith("0")
 
 

@@ -24,6 +24,8 @@ class Attribute:
     edges: tuple[float, ...] = ()
     merges: tuple[tuple[int, ...], ...] = ()
     """Set by `merged`: the declared levels that make up each subgroup."""
+    unnamed: tuple[int, ...] = ()
+    """Those that could not be told from empty. They are counted with the smallest, whose name stays."""
 
     @property
     def declared(self) -> tuple[str, ...]:
@@ -37,7 +39,9 @@ class Attribute:
     @property
     def grouping(self) -> Grouping:
         names = self.declared
-        merged = tuple(" or ".join(names[level] for level in merge) for merge in self.merges)
+        merged = tuple(
+            " or ".join(names[level] for level in merge if level not in self.unnamed) for merge in self.merges
+        )
         return Grouping(self.name, merged or names)
 
     def codes(self, values: Sequence[Value] | Floats) -> Ints:
@@ -58,13 +62,16 @@ class Attribute:
         """`[participant, declared level]`, 1 for the participant's own. `merged` takes the sum of these."""
         return np.eye(len(self.declared))[replace(self, merges=()).codes(values)]
 
-    def merged(self, census: Floats, minimum: int = MIN_PARTICIPANTS) -> "Attribute | None":
+    def merged(
+        self, census: Floats, minimum: int = MIN_PARTICIPANTS, faint: float = 0.5
+    ) -> "Attribute | None":
         """With levels merged until each, and so each one's complement, has `minimum` participants.
 
         The smallest level joins the next smallest, or for a number the smaller of its neighbours. If only one
-        level would remain the result is None, and the attribute is not to be asked about.
+        level would remain the result is None, and the attribute is not to be asked about. A count of `faint` or
+        less may be only noise.
         """
-        merges: list[tuple[int, ...]] = [(level,) for level, people in enumerate(census) if round(people) > 0]
+        merges: list[tuple[int, ...]] = [(level,) for level, people in enumerate(census) if people > faint]
         unknown = (len(census) - 1,)
 
         def size(merge: tuple[int, ...]) -> int:
@@ -76,7 +83,11 @@ class Attribute:
             neighbours = [merge for merge in merges[max(at - 1, 0) : at + 1] if merge != unknown]
             partner = min(neighbours if self.edges and neighbours and small != unknown else merges, key=size)
             merges[merges.index(partner)] = tuple(sorted(partner + small))
-        return replace(self, merges=tuple(merges)) if len(merges) > 1 else None
+        if len(merges) < 2:
+            return None
+        unnamed = tuple(level for level, people in enumerate(census) if people <= faint)
+        merges[merges.index(min(merges, key=size))] += unnamed
+        return replace(self, merges=tuple(merges), unnamed=unnamed)
 
 
 def spell(value: Value) -> str:

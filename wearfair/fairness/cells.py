@@ -41,7 +41,8 @@ class Cut:
         grouping = replace(self.attribute.grouping, kind=self.kind, by_row=self.kind != "attribute")
         if self.kind == "labels":
             steps = self.attribute.merges or [(step,) for step in range(len(self.attribute.declared))]
-            return replace(grouping, levels=tuple(_label_range(step[0], step[-1]) for step in steps))
+            named = ([step for step in merge if step not in self.attribute.unnamed] for merge in steps)
+            return replace(grouping, levels=tuple(_label_range(step[0], step[-1]) for step in named))
         if self.kind != "history":
             return grouping
         names = f"each participant's first {self.attribute.edges[0] + 1:.0f} rows", "later rows", "no rows"
@@ -83,10 +84,10 @@ class Cells:
         """The most cells that one participant can be in."""
         return 1 + sum(len(grouping.levels) if grouping.by_row else 1 for grouping in self.groupings)
 
-    def merged(self, members: Floats, minimum: int) -> "Cells":
+    def merged(self, members: Floats, minimum: int, faint: float) -> "Cells":
         """With thin levels merged, and without cuts that this leaves whole. `members` counts each cell's."""
         merged = (
-            (cut, cut.attribute.merged(people[: len(cut.attribute.declared)], minimum))
+            (cut, cut.attribute.merged(people[: len(cut.attribute.declared)], minimum, faint))
             for cut, people in zip(self.cuts, members[1:], strict=True)
         )
         return Cells(tuple(replace(cut, attribute=attribute) for cut, attribute in merged if attribute))

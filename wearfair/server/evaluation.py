@@ -16,13 +16,15 @@ from wearfair.fairness.result import Audit
 from wearfair.fairness.summary import summarise
 from wearfair.model.model import Model
 from wearfair.roles import Role, spoken
+from wearfair.sums.cells import FAINT
 from wearfair.sums.federation import Federation, Total
 from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
 
 WEIGHTED = (
     "Each participant's counts carry a secret weight from 0.5 to 1.5 in each subgroup, so that none can "
     "be worked out. "
-    "Numbers of rows are therefore approximate."
+    "Numbers of rows are therefore approximate. A level of one or two people is counted with the "
+    "smallest subgroup."
 )
 
 
@@ -84,7 +86,7 @@ class Survey:
         members = self.federation.sum(Members(**self._terms, cells=declared))
         if not members.cells.any():
             raise self._unscored()
-        cells = declared.merged(members.values, minimum + round(2 * members.noise))
+        cells = declared.merged(members.values, minimum + round(2 * members.noise), FAINT)
         kept = {cut.attribute.name for cut in cells.cuts if cut.kind == "attribute"}
         names = [cut.attribute.name for cut in cuts if cut.kind == "attribute"]
         if whole := [f"“{name}”" for name in names if name not in kept]:

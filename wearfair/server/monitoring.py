@@ -28,6 +28,7 @@ from wearfair.study.monitoring_rounds import (
     save_round,
 )
 from wearfair.study.releases import Releases
+from wearfair.sums.cells import FAINT
 from wearfair.sums.federation import Federation, NoSum
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import BudgetSpent
@@ -149,7 +150,7 @@ def survey(
     ):
         return {}
 
-    cells, noisy = cells.merged(arrivals.values, minimum), federation.ledger.budget is not None
+    cells, noisy = cells.merged(arrivals.values, minimum, FAINT), federation.ledger.budget is not None
     shifts = Shifts(role=role, cells=cells, period=period, planned=planned, model=model, noisy=noisy)
     total = federation.sum(shifts)
     keys = [

@@ -10,6 +10,8 @@ from wearfair.sums.task import Protection, Request, Task
 
 COUNT_NOISE = 1.0
 """The deviation of the noise on a head count, under which one person can't be told from none."""
+FAINT = 2.5 * COUNT_NOISE
+"""A head count up to this is taken for none."""
 MARGIN = 1.5
 """A cell whose noisy count is within this many deviations of the minimum is then counted exactly."""
 

@@ -118,10 +118,10 @@ class Federation:
         assured, survey = 1.0, task.pause is None or not self._await_round(task)
         for attempt in range(1, ATTEMPTS + 1):
             question = self._survey(task, assured) if survey else self._round(task, assured)
+            self.roster.bar(question.garbled)
             answer = self._close(question) if self._has_enough(question) else None
             question.state = "sum" if answer else "abandon"
-            for node in question.garbled:
-                self.roster.bar(node)
+            self.roster.bar(question.garbled)
             self.watch(question)
             everyone = self.roster.expected(task.role).keys() <= question.sum.counted.keys()
             if answer and (survey or everyone or answer["cells"].any()):
@@ -225,10 +225,8 @@ class Federation:
         return _people(nodes) >= self.rules.minimum and len(nodes) >= min(2, len(self.roster.expected(role)))
 
     def _has_enough(self, question: Question) -> bool:
-        counted = question.sum.counted
-        failing = len(question.missing - question.awaited)  # online and no use, so as good as gone
-        two = min(2, len(self.roster.expected(question.task.role)) - failing)
-        return question.sum.closed or (_people(counted) >= question.sum.fewest and len(counted) >= two)
+        closed, counted, fewest = question.sum.closed, question.sum.counted, question.sum.fewest
+        return closed or (self._suffices(question.task.role, counted) and _people(counted) >= fewest)
 
     def _close(self, question: Question) -> Arrays | None:
         task, closed = question.task, question.sum

@@ -98,11 +98,11 @@ class Roster:
     def online(self, role: Role) -> Nodes:
         return {node: held for node, held in self.expected(role).items() if node in self.present}
 
-    def bar(self, node: int) -> None:
-        """Go on without a node for a window."""
-        self._barred[node] = self.clock.now() + max(self.window, GREET_EVERY)
-        self.seen.pop(node, None)
-        self.present.discard(node)
+    def bar(self, nodes: Collection[int]) -> None:
+        """Go on without some nodes for a window."""
+        self._barred |= dict.fromkeys(nodes, self.clock.now() + max(self.window, GREET_EVERY))
+        self.seen = {node: seen for node, seen in self.seen.items() if node not in nodes}
+        self.present -= set(nodes)
 
     def _greet(self, nodes: list[int]) -> None:
         now = self.clock.now()
