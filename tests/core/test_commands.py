@@ -138,7 +138,7 @@ def test_a_damaged_or_newer_model_is_refused(simulated, tmp_path):
     (tmp_path / "weights.safetensors").write_bytes(b"")
     with pytest.raises(UserError, match="is damaged"):
         wearfair.load(tmp_path)
-    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 2}))
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest | {"format_version": 99}))
     with pytest.raises(UserError, match="format_version"):
         wearfair.load(tmp_path)
 

@@ -1,4 +1,4 @@
-"""Each test tries, with default rules, to get one person's figures out of what the server sees or publishes."""
+"""Each test tries, under default rules, to get one person's figures from what the server sees."""
 
 from dataclasses import replace
 
@@ -19,8 +19,8 @@ from wearfair.strategies.scaling import fit_inputs
 from wearfair.sums.federation import NoSum
 from wearfair.sums.task import Protection
 from wearfair.tasks.bookmarks import Period
-from wearfair.tasks.evaluation import Members
-from wearfair.tasks.monitoring import Arrivals
+from wearfair.tasks.evaluation import Members, Tallies
+from wearfair.tasks.monitoring import Arrivals, Shifts
 from wearfair.tasks.scaling import BinCensus
 
 SHORT = {"folds": 1, "strategy": "fedavg", "network": {"members": 1}, "training": {"rounds": 5}}
@@ -70,7 +70,6 @@ def test_two_subgroups_that_differ_by_one_person_do_not_give_their_counts(phones
         grid = phones("held_out", smokes=["yes"] * 12 + ["no"] * 18, coughs=["yes"] * 13 + ["no"] * 17)
         found = {each.name: each for each in evaluate(grid.federation(), model, model, attributes).subgroups}
         pair = found["coughs: yes"], found["smokes: yes"]
-        assert pair[0].participants - pair[1].participants == 1
         first, second = ([scores.positives for scores in each.classes.values()] for each in pair)
         errors.append(np.abs(np.subtract(first, second) - truth).sum())
     assert np.mean(errors) > 10
@@ -85,6 +84,26 @@ def test_after_a_dropout_no_one_is_counted_apart_and_one_person_cannot_be_told_f
         counts.append(grid.federation().sum(task).values[1])
     assert {question.sum.size for question in grid.questions} == {29}
     assert np.std(counts, axis=0).min() > 0.4
+
+
+@pytest.mark.parametrize("kind", [Tallies, Shifts])
+def test_a_dropout_between_two_sums_does_not_show_which_subgroup_they_left(phones, rows, model, kind):
+    cells, attributes = Cells((Cut(Attribute("diabetes", YES_NO)),)), {"diabetes": ["yes", "no"] * 15}
+    early = phones("held_out", rows.filter(pl.col("time") < 40), **attributes)
+    early.federation().sum(Arrivals(role="held_out", cells=cells, period=Period(0, 0, 0), planned=1))
+    terms = (
+        {"models": {"model": model}}
+        if kind is Tallies
+        else {"model": model, "period": Period(1, 0, 0), "planned": 1}
+    )
+    task, heads = kind(role="held_out", cells=cells, noisy=False, **terms), []
+    for silent in [set(), {1}] * 4:
+        grid = phones("held_out", **attributes)
+        grid.silent = silent
+        values = grid.federation().sum(task).values
+        heads.append(values[1, :2, 0] if kind is Tallies else values[0, 1, :2, 0])
+    assert np.mean(heads) == pytest.approx(14.75, abs=1.5)
+    assert np.abs(np.subtract(heads[::2], heads[1::2]) - [1, 0]).mean() > 0.3
 
 
 def test_one_persons_new_rows_give_none_of_their_attributes(phones, rows):

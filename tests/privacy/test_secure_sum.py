@@ -70,7 +70,7 @@ def test_holders_refuse_a_lax_server(network):
 
 @pytest.fixture
 def sealed():
-    """Two holders, each a group, and seven answers of (number, 0, 0, 0) as words and as each holder's boxes."""
+    """Two holders, each a group, and seven answers of (number, 0, 0, 0): their words, and their boxes."""
 
     def make(holders):
         keys = [holder.public_key(0) for holder in holders]

@@ -27,6 +27,8 @@ class Key(NamedTuple):
         return f"{self.attribute}: {self.level}" if self.attribute else self.level
 
 
+WEIGHTS_SQUARED = 13 / 12
+"""The mean square of the secret weights, which widen a sum of shifts."""
 EVERYONE = Key("", "everyone")
 
 
@@ -81,7 +83,7 @@ class Readings:
         # A few people can agree by chance, so their spread is never taken for less than the theory's or the
         # others'. Under noise, shifts are bounded so that it can't pass 1.
         spread = np.fmax(np.fmax(own, others), 1)
-        spread = np.where(noise > 0, 1, spread)
+        spread = np.where(noise > 0, 1, spread * WEIGHTS_SQUARED)
         self.variance = ratio(spread * (people + 3 * np.sqrt(noise)) + noise, people**2)
 
     def standings(self) -> dict[str, Standing]:

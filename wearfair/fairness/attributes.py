@@ -68,8 +68,8 @@ class Attribute:
         """With levels merged until each, and so each one's complement, has `minimum` participants.
 
         The smallest level joins the next smallest, or for a number the smaller of its neighbours. If only one
-        level would remain the result is None, and the attribute is not to be asked about. A count of `faint` or
-        less may be only noise.
+        level would remain the result is None, and the attribute is not to be asked about. A count of `faint`
+        or less may be only noise.
         """
         merges: list[tuple[int, ...]] = [(level,) for level, people in enumerate(census) if people > faint]
         unknown = (len(census) - 1,)

@@ -86,9 +86,12 @@ class Counts:
     """[membership, ...]: see `_Tally`."""
 
     def weighted(self, weights: Floats) -> "Counts":
-        """With outcomes multiplied by `weights` [participant, subgroup]."""
-        outcomes = self.own["outcomes"] * weights[self.participant, self.subgroup, None, None, None]
-        return replace(self, own={**self.own, "outcomes": outcomes})
+        """With each one counting for `weights` [participant, subgroup], but as one head among everyone."""
+        own = weights[self.participant, self.subgroup]
+        outcomes = self.own["outcomes"] * own[:, None, None, None]
+        return replace(
+            self, own={**self.own, "outcomes": outcomes, "participants": np.where(self.subgroup, own, 1)}
+        )
 
     def own_f1(self) -> Floats:
         """[participant, model], NaN for one without rows."""

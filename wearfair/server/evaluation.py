@@ -23,7 +23,7 @@ from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
 WEIGHTED = (
     "Each participant's counts carry a secret weight from 0.5 to 1.5 in each subgroup, so that none can "
     "be worked out. "
-    "Numbers of rows are therefore approximate. A level of one or two people is counted with the "
+    "Subgroups' sizes are therefore approximate. A level of one or two people is counted with the "
     "smallest subgroup."
 )
 

@@ -27,6 +27,7 @@ class Question:
     sum: OpenSum
     asked: Nodes
     """Those whom it waits for. A survey's grow as nodes join."""
+    survey: bool = False
     file: Path | None = None
     """Where it outlasts a crash."""
     state: Literal["open", "unmasking", "sum", "abandon"] = "open"

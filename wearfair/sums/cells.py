@@ -28,8 +28,7 @@ def open_cells(
     if not (census := request.census):
         return np.array(True)
     likely = np.ones(census.shape, bool)
-    if likely.size > 1:
+    if likely.size > 1 and request.task.protection is not Protection.SUBGROUP_COUNTS:
         likely = unmask(0, likely) + noise(census.shape) >= minimum - MARGIN * COUNT_NOISE
-        likely.flat[0] |= request.task.protection is Protection.SUBGROUP_COUNTS  # everyone
     contributors = unmask(math.prod(census.shape), likely)
     return np.asarray(contributors >= minimum - 0.5)

@@ -172,7 +172,7 @@ class Federation:
         if roster.online(task.role) != asked:
             assured = min(assured, self.rules.quorum)
         question = Question(
-            task, saved_sum(file) or self._new_sum(task, asked, assured, survey=True), asked, file
+            task, saved_sum(file) or self._new_sum(task, asked, assured, survey=True), asked, True, file
         )
         while not question.sum.closed:
             question.asked = roster.expected(task.role) | question.sum.counted
@@ -237,7 +237,7 @@ class Federation:
             question.save()
         question.state = "unmasking"
         self.watch(question)
-        wait = self.roster.window if question.file or task.pause is None else 0
+        wait = self.roster.window if question.survey else 0
 
         def unmask(first: int, wanted: NDArray[np.bool_]) -> NDArray[np.float64]:
             """In the shape of `wanted`, which begins at the place `first`, with zeros elsewhere."""

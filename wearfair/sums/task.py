@@ -37,7 +37,7 @@ class Protection(Enum):
     ROW_COUNTS = auto()
     """Counts that other sums hold too. Each participant's are multiplied by a secret weight."""
     SUBGROUP_COUNTS = auto()
-    """Counts by subgroup, everyone first. The task gives them a secret weight in each subgroup."""
+    """Figures by subgroup. The task and its census give each participant a secret weight in each."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -44,7 +44,8 @@ class _Scoring(GroupTask):
         compared = (*self.models, *(LABEL_CONTROLS if self.controls_delay else ()))
         return Layout(classes, self.cells.groupings, compared, most_rows=1 if self.noisy else None)
 
-    def counts(self, group: Group) -> Iterator[Counts]:
+    def counts(self, group: Group, occasion: str = "") -> Iterator[Counts]:
+        """With an `occasion`, under the secret weights that are drawn for it."""
         layout = self.layout
         classes, clusters = zip(*classified(group, list(self.models.values())), strict=True)
         if self.controls_delay:
@@ -55,9 +56,7 @@ class _Scoring(GroupTask):
             classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)
         codes = [_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
-        # An audit's two sums must agree on the weights, so these depend on what the two share.
-        occasion = " ".join([*(model.digest for model in self.models.values()), repr(self.cells)])
-        weights = group.secret_weights(occasion, layout.subgroups)
+        weights = group.secret_weights(occasion, layout.subgroups) if occasion else None
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
             if len(scored):
@@ -70,15 +69,19 @@ class _Scoring(GroupTask):
                     layout,
                     Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
                 )
-                yield counts if self.noisy else counts.weighted(weights[people])
+                yield counts if weights is None else counts.weighted(weights[people])
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Members(_Scoring):
     """[groupings, levels]: 1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
     protection = Protection.HEAD_COUNT
     census = LabelCensus()
+
+    weighted_for: str = ""
+    """As another task's census, it has that one's weights in place of ones."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,7 +96,7 @@ class Members(_Scoring):
         return SHARES["members"]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for counts in self.counts(group):
+        for counts in self.counts(group, self.weighted_for):
             yield torch.from_numpy(self.cells.spread(counts.tallies())[..., 0].copy())
 
 
@@ -118,6 +121,7 @@ class AuditSum(_Scoring):
             cells=self.cells,
             noisy=self.noisy,
             controls_delay=self.controls_delay,
+            weighted_for=self.digest,
         )
 
     @property
@@ -125,7 +129,7 @@ class AuditSum(_Scoring):
         return self.cells.spread(self.example).shape[1:]
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for counts in self.counts(group):
+        for counts in self.counts(group, "" if self.noisy else self.digest):
             yield torch.from_numpy(self.cells.spread(self.parts(counts)))
 
 

@@ -95,11 +95,17 @@ class _OfShifts(_OfNewRows):
     def share(self) -> Share:
         return SHARES["shifts"] / self.planned
 
-    def shifts(self, group: Group) -> Iterator[tuple[slice, Floats, Floats]]:
-        """For runs of participants, `drift.answer` and their membership."""
+    def shifts(self, group: Group, occasion: str) -> Iterator[tuple[Floats, Floats]]:
+        """For runs of participants, `drift.answer` and what they count for in each subgroup."""
         [(predictions, _)], manifest = classified(group, [self.model]), self.model.manifest
         labels, classes, scored = group.samples.y[group.rows], len(manifest.classes), _scored(group)
         (every, labelled), membership = self.spans(group), self.membership(group)
+        heads = membership.copy()
+        if not self.noisy:
+            membership *= group.secret_weights(occasion, math.prod(self.cells.shape)).reshape(
+                membership.shape
+            )
+            heads[:, 1:] = membership[:, 1:]
         width = 2 * len(manifest.features) + 3 * classes
         for people, rows in group.chunks(
             per_row=width, per_participant=drift.STRETCHES * width + math.prod(self.shape)
@@ -113,11 +119,18 @@ class _OfShifts(_OfNewRows):
                 Spans(*(places[people] - start for places in labelled)),
                 bounded=self.noisy,
             )
-            yield people, own, membership[people]
+            # Among everyone only the counts of labels are weighted, which keeps its head count exact.
+            yield (
+                own,
+                np.stack([heads[people]] * (self.columns - classes) + [membership[people]] * classes, 1),
+            )
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ShiftCensus(_OfShifts):
-    """[columns, groupings, levels]: 1 for each cell of `Shifts` to which the participant adds."""
+    """[columns, groupings, levels]: what the participant counts for in each cell of `Shifts`."""
+
+    weighted_for: str
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -128,8 +141,9 @@ class ShiftCensus(_OfShifts):
         return math.sqrt(self.cells.memberships * self.columns)
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for _, own, membership in self.shifts(group):
-            yield torch.from_numpy(~np.isnan(own[:, :, :1, None]) * membership[:, None])
+        for own, weights in self.shifts(group, self.weighted_for):
+            weights[..., 0, 0] = 1
+            yield torch.from_numpy(~np.isnan(own[:, :, :1, None]) * weights)
 
 
 class Shifts(_OfShifts):
@@ -146,6 +160,7 @@ class Shifts(_OfShifts):
             planned=self.planned,
             model=self.model,
             noisy=False,
+            weighted_for=self.digest,
         )
 
     @property
@@ -157,15 +172,8 @@ class Shifts(_OfShifts):
         return math.sqrt(self.cells.memberships) * drift.bound(len(self.model.manifest.features))
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        classes = len(self.model.manifest.classes)
-        weights = group.secret_weights(self.digest, math.prod(self.cells.shape)).reshape(
-            -1, 1, *self.cells.shape, 1
-        )
-        for people, own, membership in self.shifts(group):
-            answer = np.nan_to_num(own)[:, :, None, None] * membership[:, None, :, :, None]
-            if not self.noisy:
-                answer[:, -classes:] *= weights[people]
-            yield torch.from_numpy(answer)
+        for own, weights in self.shifts(group, self.digest):
+            yield torch.from_numpy(np.nan_to_num(own)[:, :, None, None] * weights[..., None])
 
 
 def _scored(group: Group) -> Ints:
