@@ -145,7 +145,7 @@ def test_small_levels_of_a_number_join_a_neighbour():
     age = Attribute("age", edges=(30, 50))
     merged = age.merged(age.census([20] * 6 + [40] * 9 + [60] * 2).sum(0))
     assert merged.grouping.levels == ("≤ 30", "> 30, ≤ 50 or > 50")
-    assert merged.codes([20, 40, 60, None]).tolist() == [0, 1, 1, -1]
+    assert merged.codes([20, 40, 60, None]).tolist() == [0, 1, 1, 0]
 
 
 @given(st.lists(st.integers(0, 9), min_size=5, max_size=5), st.booleans())

@@ -68,7 +68,10 @@ def test_two_subgroups_that_differ_by_one_person_do_not_give_their_counts(phones
     errors = []
     for _ in range(4):
         grid = phones("held_out", smokes=["yes"] * 12 + ["no"] * 18, coughs=["yes"] * 13 + ["no"] * 17)
-        found = {each.name: each for each in evaluate(grid.federation(), model, model, attributes).subgroups}
+        found = {
+            each.name.removesuffix(" or unknown"): each
+            for each in evaluate(grid.federation(), model, model, attributes).subgroups
+        }
         pair = found["coughs: yes"], found["smokes: yes"]
         first, second = ([scores.positives for scores in each.classes.values()] for each in pair)
         errors.append(np.abs(np.subtract(first, second) - truth).sum())

@@ -130,3 +130,16 @@ def test_a_delay_that_does_not_fit_is_refused(table, delay, time, message):
 )
 def test_the_synthetic_cohort_counts_in_days(given, days):
     assert load_cohort(participants=3, label_delay=given).manifest.label_delay == days
+
+
+def test_it_learns_each_wearers_own_time_of_day(short):
+    random, owner, hour = (
+        np.random.default_rng(0),
+        np.repeat(np.arange(25), 96),
+        np.tile(np.arange(0, 288, 3), 25),
+    )
+    peak = (hour + random.integers(0, 8, 25)[owner] * 3) % 24 < 9
+    table = pl.DataFrame(
+        {"participant": owner, "label": peak, "time": hour * 3600, "a": random.normal(size=len(hour))}
+    )
+    assert wearfair.simulate(table, label_delay=7200 * 3, config=short).audit.f1.value > 0.85

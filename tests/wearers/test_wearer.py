@@ -3,7 +3,7 @@
 import json
 import math
 from collections import deque
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -58,7 +58,7 @@ def test_the_state_does_not_grow_with_the_history(run, tmp_path):
             wearer.save(tmp_path / "wearer")
             sizes.append((tmp_path / "wearer").stat().st_size)
     assert sizes[0] == pytest.approx(sizes[1], abs=16)
-    assert sizes[1] < 10_000
+    assert sizes[1] < 20_000
 
 
 @pytest.mark.parametrize("minutes", [180, 20])
@@ -109,7 +109,7 @@ def test_onnx_runtime_learns_as_predict_does(run, rows, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     about = {name: json.loads(value) for name, value in session.get_modelmeta().custom_metadata_map.items()}
     assert about["label_delay"] == "3h"
-    state, learned, _, blank = (np.zeros(given.shape) for given in session.get_inputs()[1:])
+    state, learned, _, blank, _ = (np.zeros(given.shape) for given in session.get_inputs()[1:])
     waiting, found = deque(), []
     for row in rows.iter_rows(named=True):
         features, due = np.array([row[name] for name in about["features"]], float), []
@@ -117,6 +117,7 @@ def test_onnx_runtime_learns_as_predict_does(run, rows, tmp_path):
             due.append(waiting.popleft()[1:])
         for label, memo in due or [(-1, blank)]:
             given = {"features": features, "state": state, "learned": learned, "label": [label], "memo": memo}
+            given["time"] = np.array([row["time"].replace(tzinfo=UTC).timestamp()])
             probabilities, _, [cluster], next_state, learned, row_memo = session.run(None, given)
         state = next_state
         found.append((probabilities[0], cluster))

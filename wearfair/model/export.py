@@ -29,6 +29,7 @@ LEARNING_INPUTS = {
     "learned": "Zeros for a participant's first row. After that, the last call's next_learned.",
     "label": "The place of the class of an earlier row whose label has become known, or -1.",
     "memo": "The row_memo of that earlier row, or zeros.",
+    "time": "Of this row, as the table has it. A date is seconds since 1970.",
 }
 LEARNING_OUTPUTS = {
     "next_learned": "With that label in it. Keep it for the next call.",
@@ -45,14 +46,18 @@ class _OneRow(torch.nn.Module):
 
     def forward(self, features: Tensor, state: Tensor, *learning: Tensor) -> tuple[Tensor, ...]:
         learned = self.model.learn(learning[0], learning[2], learning[1]) if learning else self.stranger
-        probabilities, cluster, state, memo = self.model.step(features, state + self.first, learned)
+        probabilities, cluster, state, memo = self.model.step(
+            features, state + self.first, learned, learning[3] if learning else self.stranger
+        )
         outputs = probabilities, probabilities.argmax(0, keepdim=True), cluster, state - self.first
         return (*outputs, learned, memo) if learning else outputs
 
     def example(self) -> tuple[Tensor, ...]:
         features = torch.zeros(len(self.model.manifest.features), dtype=torch.float64)
-        memo = self.model.step(features, self.first, self.stranger).memo
-        learning = (self.stranger.clone(), torch.tensor([-1]), memo) if self.model.label_delay else ()
+        memo = self.model.step(
+            features, self.first, self.stranger, moment := torch.zeros(1, dtype=torch.float64)
+        ).memo
+        learning = (self.stranger.clone(), torch.tensor([-1]), memo, moment) if self.model.label_delay else ()
         return features, torch.zeros_like(self.first), *learning
 
 

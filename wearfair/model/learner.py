@@ -16,12 +16,14 @@ OFFSET_VARIANCE, SLOPE_VARIANCE = 0.5, 0.4
 """The personal correction's priors. The second is shared among the features."""
 FADING = (0.9, 0.0)
 """What each fading offset keeps of itself at a label."""
-FADING_PRECISION = 2.0
-EVIDENCE = 2 + len(FADING)
-"""The correction's terms: an offset, a slope on the features, and the fading offsets."""
+HOURS = 12
+"""The offsets round the clock, which never fade. A row lies between two of them."""
+OFFSET_PRECISION = 2.0
+EVIDENCE = 3 + len(FADING)
+"""The correction's terms: an offset, a slope on the features, the fading offsets and the time of day's."""
 ALLOWANCE, MOST_STAKE = 12.0, 3.0
 """A wearer's total log loss passes the baseline's by at most the first, and the second per row in flight."""
-_FORGETTING = 1 - torch.tensor(FADING, dtype=torch.float64)[:, None]
+_FORGETTING = 1 - torch.tensor([*FADING, *[1.0] * HOURS], dtype=torch.float64)[:, None]
 
 
 class Learned(NamedTuple):
@@ -32,14 +34,15 @@ class Learned(NamedTuple):
     record: Tensor  # [clusters], the log-likelihood of each
     mean: Tensor  # [classes, 1 + features], of the offset and slopes
     settled: Tensor  # [classes, 1 + features], how far their variance has fallen
-    error: Tensor  # [fadings, classes]
-    curvature: Tensor  # [fadings, classes]
+    error: Tensor  # [fadings + HOURS, classes]
+    curvature: Tensor  # [fadings + HOURS, classes]
 
 
 class Memo(NamedTuple):
     """What is kept of a row until its label is known."""
 
     inputs: Tensor  # [1 + features]: 1, and the scores
+    hours: Tensor  # [HOURS], how near the row's time of day is to each
     trusted: Tensor  # [classes], the networks' logits
     clustered: Tensor  # [classes], with the clusters' offsets
     lead: Tensor  # [classes], the log of each one's probability over the baseline's
@@ -62,7 +65,8 @@ class Learner:
     offsets: Tensor  # [clusters, classes]
     cluster_shares: Tensor  # [clusters]
     gains: Tensor  # [EVIDENCE + classes], on the correction's terms and then on a bias
-    most_stake: Tensor  # [1], infinite where wearers can't refuse the model
+    follows_clock: Tensor  # [1], 1 if times are in seconds and labels come back within the day
+    most_stake: Tensor  # [1], all but infinite where wearers can't refuse the model
 
     @property
     def clusters(self) -> int:
@@ -70,11 +74,17 @@ class Learner:
 
     def stranger(self, features: int, *wearers: int) -> Learned:
         classes = len(self.class_weights)
-        shapes = [(1,), (1,), (self.clusters,), *2 * [(classes, 1 + features)], *2 * [(len(FADING), classes)]]
+        shapes = [
+            (1,),
+            (1,),
+            (self.clusters,),
+            *2 * [(classes, 1 + features)],
+            *2 * [(len(_FORGETTING), classes)],
+        ]
         return Learned(*(torch.zeros(*wearers, *shape, dtype=torch.float64) for shape in shapes))
 
     def blank_memo(self, features: int, *rows: int) -> Memo:
-        widths = 1 + features, *3 * [len(self.class_weights)]
+        widths = 1 + features, HOURS, *3 * [len(self.class_weights)]
         return Memo(*(torch.zeros(*rows, width, dtype=torch.float64) for width in widths))
 
     def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
@@ -84,25 +94,36 @@ class Learner:
             logits - (self.class_shares * self.class_weights).log()
         )
 
+    def hours(self, moments: Tensor) -> Tensor:
+        """[..., HOURS], for rows' times [..., 1] in seconds, or NaN."""
+        turns = moments / 86_400 - torch.arange(HOURS, dtype=torch.float64) / HOURS
+        return self.follows_clock * (1 - HOURS * (turns - turns.round()).abs()).nan_to_num().relu()
+
     def calibrated(self, logits: Tensor) -> Tensor:
         return (logits - self._log_weights).softmax(-1)
 
-    def predict(self, learned: Learned, inputs: Tensor, shared: Tensor, baseline: Tensor) -> Forecast:
+    def predict(
+        self, learned: Learned, inputs: Tensor, shared: Tensor, baseline: Tensor, hours: Tensor
+    ) -> Forecast:
         """From a row's `inputs`, and its probabilities under the `shared` networks and the `baseline`."""
         trusted = self.trusted(shared, learned.labels)
         membership = (learned.record + self.cluster_shares.log()).softmax(-1)
         clustered = trusted + learned.labels.clamp(max=1) * (membership[..., None] * self.offsets).sum(-2)
 
         offset, slopes = learned.mean[..., :1], learned.mean[..., 1:] * inputs[..., None, 1:]
-        fading = (learned.error / (learned.curvature + FADING_PRECISION)).mT
+        offsets = (learned.error / (learned.curvature + OFFSET_PRECISION)).mT
+        fading, daily = (
+            offsets[..., :-HOURS],
+            (offsets[..., -HOURS:] * hours[..., None, :]).sum(-1, keepdim=True),
+        )
         bias = _ramp(learned.labels)[..., None] * torch.eye(shared.shape[-1])
-        evidence = torch.cat([offset, slopes.sum(-1, keepdim=True), fading, bias], -1)
+        evidence = torch.cat([offset, slopes.sum(-1, keepdim=True), fading, daily, bias], -1)
         own = (clustered + (evidence * self.gains[..., None, :]).sum(-1)).softmax(-1)
 
         # With the baseline's share at exp(−stake), no label can cost more than the stake in log loss.
         stake = self.most_stake * (1 + learned.lead / ALLOWANCE).clamp(1e-12, 1)
         mixed = own + (-stake).exp() * (baseline - own)
-        memo = Memo(inputs, trusted, clustered, (mixed / baseline).log())
+        memo = Memo(inputs, hours, trusted, clustered, (mixed / baseline).log())
         return Forecast(mixed, membership.argmax(-1), evidence, memo)
 
     def learn(self, learned: Learned, memo: Memo, label: Tensor) -> Learned:
@@ -114,6 +135,7 @@ class Learner:
 
         expected = self.calibrated(memo.clustered) * known
         kept = 1 - known[..., None] * _FORGETTING
+        reach = torch.nn.functional.pad(memo.hours, (len(FADING), 0), value=1)[..., None]
 
         # One step of a Kalman filter with a diagonal covariance, linearised at its own prediction.
         inputs = memo.inputs[..., None, :]
@@ -127,8 +149,8 @@ class Learner:
             learned.record + (fits * truth[..., None, :]).sum(-1),
             learned.mean + gain * (truth - corrected)[..., None],
             learned.settled + gain * spread * information,
-            kept * learned.error + (truth - expected)[..., None, :],
-            kept * learned.curvature + (expected * (1 - expected))[..., None, :],
+            kept * learned.error + reach * (truth - expected)[..., None, :],
+            kept * learned.curvature + reach * (expected * (1 - expected))[..., None, :],
         )
 
     @property

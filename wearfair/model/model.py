@@ -75,6 +75,8 @@ class Model:
     """The heads' part in that mixture. With a personal baseline, it grows to this as history comes in."""
     learner: Learner | None = None
     """It needs a baseline, and the manifest's label delay."""
+    class_weights: NDArray[np.float32] | None = None
+    """With which a single network was trained, and which its probabilities carry."""
 
     @property
     def pretrained(self) -> "Model":
@@ -126,18 +128,19 @@ class Model:
             flattened(self.learner.stranger(len(self.manifest.features))) if self.learner else torch.zeros(0)
         )
 
-    def step(self, features: Tensor, state: Tensor, learned: Tensor) -> Step:
-        """Predict one row."""
+    def step(self, features: Tensor, state: Tensor, learned: Tensor, moment: Tensor) -> Step:
+        """Predict one row. Only a learner reads its time, the `moment` [1], which may be NaN."""
         inputs, after = self.trunk.inputs.advance(features[None, None], state[None])
         shared, cluster = self.forward(inputs[0])
         if not self.baseline:
             return Step(shared[0], cluster, after[0], learned)
-        plain = self.baseline.step(features, state, learned).probabilities[None]
+        plain = self.baseline.step(features, state, learned, moment).probabilities[None]
         outputs = self._mixed(inputs[0, :, : len(features)], shared, plain, history(state)[None])
         if not self.learner:
             return Step(outputs.shared[0], cluster, after[0], learned)
         known = Learned(*unflattened(learned, self.learner.stranger(len(features))))
-        forecast = self.learner.predict(known, *(part[0].double() for part in outputs))
+        scores, mixture, fedavg = (part[0].double() for part in outputs)
+        forecast = self.learner.predict(known, scores, mixture, fedavg, self.learner.hours(moment))
         return Step(
             forecast.probabilities.float(), forecast.cluster[None], after[0], flattened(forecast.memo)
         )
@@ -272,6 +275,7 @@ class Model:
         arrays = {**self.trunk.arrays, "heads": self.heads.contiguous().numpy()}
         for prefix, part in [("baseline.", self.baseline), ("learner.", self.learner)]:
             arrays |= {prefix + name: array for name, array in part.arrays.items()} if part else {}
+        arrays |= {} if self.class_weights is None else {"class_weights": self.class_weights}
         return arrays | ({"share": np.array([self.share])} if self.baseline else {})
 
     @cached_property
@@ -291,6 +295,7 @@ class Model:
             cls.from_arrays(manifest, baseline) if baseline else None,
             float(arrays["share"][0]) if baseline else 1.0,
             Learner.from_arrays(learner) if learner else None,
+            arrays.get("class_weights"),
         )
 
     def save(self, folder: str | Path) -> None:

@@ -31,20 +31,24 @@ def replay(
     candidates, classes = learner.gains[..., 0].numel(), len(learner.class_weights)
     features, labels = outputs.inputs.shape[1] - 1, torch.from_numpy(np.append(samples.y, -1))
     # The last place is read by ticks that have no label, and holds zeros.
-    memos = learner.blank_memo(0, len(labels), candidates)[1:]
+    memos = learner.blank_memo(0, len(labels), candidates)[2:]
+    moments = np.full(len(samples.x), np.nan) if samples.moments is None else samples.moments
+    hours = learner.hours(torch.tensor(moments)[:, None, None])
     inputs, shared, baseline = (part[:, None] for part in outputs)
     for wearers, ticks in _schedule(samples, delay, ROOM // (candidates * classes * (features + classes))):
         learned = learner.stranger(features, wearers, candidates)
         for learning, predicting in ticks:
             if len(learning) < len(learned.labels):
                 learned = Learned(*(part[: len(learning)] for part in learned))
-            memo = Memo(inputs[learning].double(), *(part[learning] for part in memos))
+            memo = Memo(inputs[learning].double(), hours[learning], *(part[learning] for part in memos))
             learned = learner.learn(learned, memo, labels[learning][:, None, None])
 
             rows = predicting[asking := predicting >= 0]
             theirs = learned if len(rows) == len(asking) else Learned(*(part[asking] for part in learned))
-            forecast = learner.predict(theirs, *(part[rows].double() for part in (inputs, shared, baseline)))
-            for kept, part in zip(memos, forecast.memo[1:], strict=True):
+            forecast = learner.predict(
+                theirs, *(part[rows].double() for part in (inputs, shared, baseline, hours))
+            )
+            for kept, part in zip(memos, forecast.memo[2:], strict=True):
                 kept[rows] = part
             yield rows, forecast
 

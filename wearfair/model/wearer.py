@@ -62,7 +62,12 @@ class Wearer:
         features = torch.tensor([_number(row, name) for name in manifest.features], dtype=torch.float64)
         time = _field(row, self._columns.time, None) if self._model.label_delay else None
         moment = None if time is None else self._advance_to(time)
-        probabilities, cluster, self._state, memo = self._model.step(features, self._state, self._learned)
+        probabilities, cluster, self._state, memo = self._model.step(
+            features,
+            self._state,
+            self._learned,
+            torch.tensor([np.nan if moment is None else moment], dtype=torch.float64),
+        )
         self._untimed = moment is None
         if moment is not None:
             self._in_flight.append(_Waiting(moment, memo))

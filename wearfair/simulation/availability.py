@@ -79,9 +79,8 @@ class PhoneGrid(LocalGrid):
     ) -> StudyFigures:
         """`rounds` has, for each training phone, how many it was heard in."""
         later = np.arange(released, released + DELIVERY, TICK)
-        reached = np.any([self.schedule.online(now) for now in later], axis=0)[
-            self.schedule.leaves > later[-1]
-        ]
+        staying = (self.schedule.joins <= released) & (self.schedule.leaves > later[-1])
+        reached = np.any([self.schedule.online(now) for now in later], axis=0)[staying]
         megabytes = (np.array([self.traffic[node] for node in self.nodes]) + model_bytes) / 1e6
         return StudyFigures(
             days_to_release=released / DAY,

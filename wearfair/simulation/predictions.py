@@ -26,7 +26,7 @@ def held_out_table(cohort: Cohort, fold: Fold, trained: Trained) -> pl.DataFrame
         "position": by_position(cohort.samples.select(fold.members("training")), samples),
     }
     if delay := cohort.manifest.label_delay:
-        others.update(label_controls(samples, delay, baseline).items())
+        others.update(label_controls(samples, delay, baseline, trained.baseline.class_weights).items())
     return _table(samples, fold, trained.model, others)
 
 

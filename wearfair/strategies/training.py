@@ -54,7 +54,12 @@ def best_model(trainer: "Trainer") -> Model:
         if job.private
         else accepted(job, trainer.stage, trunk, start, offers)
     )
-    return Model(job.manifest, Trunk(trunk.inputs, trunk.network, trunk.encoder_depth), best)
+    return Model(
+        job.manifest,
+        Trunk(trunk.inputs, trunk.network, trunk.encoder_depth),
+        best,
+        class_weights=trainer.class_weights,
+    )
 
 
 class Trainer:

@@ -49,9 +49,9 @@ class _Scoring(GroupTask):
         layout = self.layout
         classes, clusters = zip(*classified(group, list(self.models.values())), strict=True)
         if self.controls_delay:
-            own = group.own
+            own, baseline = group.own, self.models["baseline"]
             controls = label_controls(
-                own, self.controls_delay, self.models["baseline"].classify(own).probabilities
+                own, self.controls_delay, baseline.classify(own).probabilities, baseline.class_weights
             )
             classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)

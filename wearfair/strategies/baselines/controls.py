@@ -3,7 +3,9 @@
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from wearfair.data.samples import Samples
 from wearfair.fairness.controls import label_controls
 from wearfair.fairness.layout import Control
 from wearfair.fairness.position import by_position
@@ -19,10 +21,14 @@ class LastLabel(Unsaveable):
     control: ClassVar[Control] = "last_label"
 
     def predictor(self) -> Predictor:
-        baseline, manifest = FedAvg(self.job).predictor(), self.job.manifest
-        return lambda samples, _: np.eye(len(manifest.classes))[
-            label_controls(samples, str(manifest.label_delay), baseline(samples, None))[self.control]
-        ]
+        baseline, delay = FedAvg(self.job).fit(), str(self.job.manifest.label_delay)
+
+        def predict(samples: Samples, _: object) -> NDArray[np.float64]:
+            probabilities = baseline.classify(samples).probabilities
+            classes = label_controls(samples, delay, probabilities, baseline.class_weights)[self.control]
+            return np.eye(len(samples.classes))[classes]
+
+        return predict
 
 
 class CommonestLabel(LastLabel):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from wearfair.data.delay import SECONDS, in_seconds
 from wearfair.events import Round
 from wearfair.model.learner import MOST_STAKE, Learner
 from wearfair.model.model import Model
@@ -16,12 +17,14 @@ from wearfair.tasks.descriptors import WearerDescriptors
 from wearfair.tasks.wearers import CandidateLosses, ClusterSteps, GainSteps
 
 TRUSTS = (1.0, 0.6, 0.3, 0.0)
-"""Validation chooses one, since the networks fit training participants too well for those to tell."""
-GAINS, GAIN_PRECISION = (0.4, 0.5, 0.3, 0.3), 5.0
+"""Validation weighs them, since the networks fit training participants too well for those to tell."""
+GAINS, GAIN_PRECISION = (0.4, 0.5, 0.3, 0.3, 0.3), 5.0
 """The prior on the correction's gains."""
 NEWTON_STEPS = 3
 FEWEST_CLUSTERS = 3
 """People lie along a line from one class to another, which BIC alone would often leave whole."""
+SOFTNESS = 6.0
+"""A candidate whose summed validation loss is this much higher counts e times less."""
 TOLERANCE = 0.02
 """Clusters are refused if they raise the validation participants' loss by more than this share."""
 
@@ -45,17 +48,17 @@ def learn_wearers(job: Job, model: Model) -> Model:
 
     task = CandidateLosses(role="validation", model=model, candidates=candidates, most_rows=job.most_rows)
     losses = torch.from_numpy(job.federation.sum(task).values).view(-1, len(trusts))
-    best, places = losses.min(1)
+    best = losses.amin(1)
     refused = bool(
         clustered and job.settings.flare.acceptance != "always" and best[0] > (1 + TOLERANCE) * best[1]
     )
-    place = int(places[int(refused)]) + refused * len(trusts)
-    chosen = replace(
-        candidates,
-        trust=candidates.trust[place],
-        offsets=candidates.offsets[place],
-        gains=candidates.gains[place],
+    weights = torch.zeros_like(losses)
+    weights[int(refused)] = (-losses[int(refused)] / SOFTNESS).softmax(0)
+    trust, offsets, gains = (
+        torch.tensordot(weights.flatten(), each, 1)
+        for each in (candidates.trust, candidates.offsets, candidates.gains)
     )
+    chosen = replace(candidates, trust=trust, offsets=offsets, gains=gains)
     if refused:
         job.note("The clusters of people are refused: they raised the loss of validation participants.")
         chosen = replace(chosen, offsets=alone.offsets, cluster_shares=alone.cluster_shares)
@@ -67,6 +70,8 @@ def _prior_learner(job: Job, model: Model) -> Learner:
         return torch.tensor(values, dtype=torch.float64)
 
     balance, settings = class_balance(job), job.settings.wearer
+    # A plain number of this size is taken for seconds. If it isn't, the fitted gain leaves the term idle.
+    delay = str(job.manifest.label_delay)
     zeros = torch.zeros(len(balance.shares), dtype=torch.float64)
     return Learner(
         class_weights=torch.from_numpy(balance.weights).double(),
@@ -75,6 +80,7 @@ def _prior_learner(job: Job, model: Model) -> Learner:
         offsets=zeros[None],
         cluster_shares=tensor(1),
         gains=torch.cat([tensor(*GAINS) * settings.correction, zeros]),
+        follows_clock=tensor(60 <= (in_seconds(delay) or float(delay)) < SECONDS["d"]),
         most_stake=tensor(MOST_STAKE if settings.acceptance else 1e15),
     )
 
