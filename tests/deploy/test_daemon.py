@@ -84,14 +84,12 @@ def test_a_message_of_an_unknown_type_does_not_end_the_daemon(site, fleet, clini
 def test_the_owner_s_log_lists_all_that_was_sent(site, clinics, count_classes):
     count_classes()
     entries = sent(site, "north")
-    assert [entry.get("step", entry["sent"]) for entry in entries] == [
+    assert [entry["sent"] for entry in entries] == [
         "participants in each role",
-        "keys",
-        "share",
         "masked answer",
-        "unmask",
+        "sum of others' masks",
     ]
-    assert (entries[3]["task"], entries[3]["figures"]) == ("labels", 2)
+    assert (entries[1]["task"], entries[1]["figures"]) == ("labels", 2)
 
 
 def test_a_task_outside_a_secure_sum_is_refused(site, fleet, clinics):

@@ -74,7 +74,7 @@ def test_a_node_that_garbles_its_answer_is_named_and_left_out(site, faulty, coun
 
     faulty(garbled)
     assert count_classes().values.tolist() == [200, 200]
-    assert site.audited("sum")[0]["garbled"] == [site.node("faulty")]
+    assert site.audited("abandon")[0]["garbled"] == [site.node("faulty")]
     assert "faulty sent a garbled answer" in caplog.text
 
 

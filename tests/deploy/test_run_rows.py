@@ -30,7 +30,7 @@ def test_the_difference_of_two_sums_does_not_give_a_restarted_phone_s_new_labels
 
     def count(run, folder=None, purpose="decisions"):
         site.until(lambda: len(fleet.get_node_ids()) == 2, 60)
-        runner.progress.update(run=run)
+        runner.grid.run_number = run
         federation = runner.federation(Journal(folder or site.study.run_folder(run) / "journal"))
         total = federation.sum(Labels(role="validation", spends=Share(purpose, 0.01)).again())
         assert total.participants == 6

@@ -34,7 +34,9 @@ def test_a_stock_supernode_that_is_killed_gets_back_in_at_once_and_answers(site,
     DataFiles(Files(site.folder / "stock", site.data("stock"))).answer_for(1, fix=True)
     with site.data("stock").open("a") as rows:
         rows.write("too late for run 1,tense,90,80\n")
-    [reply] = RunGrid(fleet, 1).send_and_receive([Message(RecordDict(), node, HELLO)], timeout=120)
+    grid = RunGrid(fleet)
+    grid.run_number = 1
+    [reply] = grid.send_and_receive([Message(RecordDict(), node, HELLO)], timeout=120)
     assert reply.content["participants"]["training"] == 5
 
 

@@ -139,7 +139,7 @@ def test_status_says_which_role_is_short_and_when_the_server_has_gone(site):
     )
     site.study.status_file.write_text(status.model_dump_json())
     said = run("status", site.study.path, "--nodes")
-    assert "validation is short by 4 (1 of 5 online)" in said
+    assert "validation is short by 4 (1 of 5 seen)" in said
     assert "ada" in said
     site.study.status_file.write_text(
         status.model_copy(update={"updated": time.time() - 60}).model_dump_json()

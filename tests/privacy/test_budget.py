@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -65,7 +66,9 @@ def test_a_budget_is_not_wasted_on_a_sample(network):
 def contribution(answers, norm, monkeypatch):
     monkeypatch.setattr(Labels, "answer", lambda task, group: [answers])
     return decode(
-        contribute(Request(Labels(size=answers.shape[1], norm=norm), 5, 1e-12), range(len(answers)))
+        contribute(
+            Request(Labels(size=answers.shape[1], norm=norm), 5, 1e-12), MagicMock(__len__=lambda _: 1)
+        )
     )
 
 

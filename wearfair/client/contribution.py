@@ -17,6 +17,7 @@ from wearfair.tasks.group import Group
 def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
     """The fixed-point sum of the group's answers, with any census before it."""
     task, participants = request.task, request.participants
+    group.renew_secret()
 
     def summed(answers: Iterable[torch.Tensor], shape: tuple[int, ...]) -> NDArray[np.int64]:
         total = np.zeros(math.prod(shape), np.int64)

@@ -1,6 +1,5 @@
 """The participants that one process holds: one on a phone, all of them in the local simulator."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -29,8 +28,8 @@ class Node:
         self.device = torch.device(device)
         self.folder = folder
         """Where monitoring remembers which rows are new."""
-        self.secret = os.urandom(32) if secret is None else secret
-        """From which its participants' secret weights come. A simulation gives its seed."""
+        self.secret = secret
+        """A simulation's seed, from which secret weights then come. Otherwise they are new in each answer."""
         self._groups: dict[Role, Group] = {}
 
     def group(self, role: Role) -> Group:

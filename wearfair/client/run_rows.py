@@ -45,6 +45,4 @@ def fix_rows(kit: Kit, run: int, node: Node) -> Path:
 def read_fixed(kit: Kit, folder: Path) -> Node:
     samples = read_strictly(pl.read_ipc((folder / SAMPLES).read_bytes()), kit.schema)
     attributes = pl.read_ipc(file.read_bytes()) if (file := folder / ATTRIBUTES).exists() else None
-    return Node(
-        samples, kit.roles(samples.participants), attributes, folder=kit.path, secret=kit.secret(folder.name)
-    )
+    return Node(samples, kit.roles(samples.participants), attributes, folder=kit.path)

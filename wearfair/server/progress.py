@@ -64,14 +64,16 @@ class Progress:
             self.update(question=" ".join(dict.fromkeys(self._waits.values())))
             return
         self._waits.pop(task.digest, None)
+        dropped = sorted(question.dropped)
+        asked = len(answered.counted) + len(dropped)
         self._study.record(
             question.state,
             task=task.name,
             digest=task.digest[:16],
             role=task.role,
-            nodes=len(question.asked),
+            nodes=asked,
             participants=answered.size,
-            dropped=sorted(question.missing),
+            dropped=dropped,
             garbled=sorted(question.garbled),
             seconds=round(time.time() - answered.opened, 3),
         )
@@ -81,9 +83,9 @@ class Progress:
         self.update(
             question=" ".join(dict.fromkeys(self._waits.values())),
             garbled=sorted(set(status.garbled) - answered.counted.keys() | question.garbled),
-            nodes_asked=len(question.asked),
-            nodes_dropped=len(question.missing),
-            dropouts=status.dropouts + len(question.missing),
+            nodes_asked=asked,
+            nodes_dropped=len(dropped),
+            dropouts=status.dropouts + len(dropped),
             sums=status.sums + (question.state == "sum"),
             sums_abandoned=status.sums_abandoned + (question.state == "abandon"),
         )

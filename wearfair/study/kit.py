@@ -1,7 +1,6 @@
 """A kit: the folder that lets one node join one study, and in which the node keeps its state."""
 
 import hashlib
-import hmac
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, cast
@@ -67,10 +66,6 @@ class Kit:
             return cast(ec.EllipticCurvePrivateKey, load_ssh_private_key(self.key_file.read_bytes(), None))
         except ValueError:
             raise UserError(f"{self.key_file} is damaged. Ask the operator for a new kit.") from None
-
-    def secret(self, occasion: str) -> bytes:
-        """For participants' secret weights. It outlasts a restart, and differs for each `occasion`."""
-        return hmac.digest(self.key_file.read_bytes(), occasion.encode(), "sha256")
 
     def make_private(self) -> None:
         """A kit that travelled by archive or cable may have lost its permissions."""

@@ -39,6 +39,11 @@ class Question:
         return self.asked.keys() - self.sum.counted.keys()
 
     @property
+    def dropped(self) -> set[int]:
+        """The missing, and those who were sent it in vain and are no longer waited for."""
+        return self.missing | (self.failures.keys() - self.sum.counted.keys())
+
+    @property
     def awaited(self) -> set[int]:
         return {node for node in self.missing if self.failures[node] < TRIES}
 

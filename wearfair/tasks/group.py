@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -31,11 +32,11 @@ class Group:
         attributes: pl.DataFrame | None,
         device: torch.device,
         folder: Path | None,
-        secret: bytes,
+        secret: bytes | None,
     ) -> None:
         member = np.array([name in participants for name in samples.participants], bool)
         self.samples, self.attributes, self.device, self.folder = samples, attributes, device, folder
-        self._secret = secret
+        self._seed, self._secret = secret, os.urandom(32)
         self.participants = [name for name, kept in zip(samples.participants, member, strict=True) if kept]
         self.rows = samples.order[member[samples.owner[samples.order]]]
         """Where each of the group's rows lies in `samples`."""
@@ -72,8 +73,11 @@ class Group:
         """[participants]: what each of their rows counts for, so that no one has more than `most_rows`."""
         return ((most_rows or math.inf) / self.labelled_rows.clamp(min=1)).clamp(max=1)
 
+    def renew_secret(self) -> None:
+        self._secret = os.urandom(32) if self._seed is None else self._seed
+
     def secret_weights(self, occasion: str, count: int) -> NDArray[np.float64]:
-        """[participants, count], uniform from 0.5 to 1.5, and new for each `occasion`."""
+        """[participants, count], uniform from 0.5 to 1.5, and the same within one answer and `occasion`."""
         streams = (
             hashlib.shake_128(self._secret + f"{occasion}/{name}".encode()).digest(4 * count)
             for name in self.participants
