@@ -70,7 +70,7 @@ def test_e4_subjects_with_remarks_under_them(exports, shared):
 def test_lifesnaps(exports, shared):
     recipe = Recipe(label="stress_score", ignore_label=0, thresholds=76, classes="more_stress,less_stress")
     prepared = prepare(exports / "lifesnaps", recipe)
-    assert prepared.samples.height == 7410
+    assert prepared.samples.height == 7353
     ids = {name: f"u{n:02}" for n, name in enumerate(prepared.samples["participant"].unique().sort(), 1)}
     ours = prepared.samples.with_columns(pl.col("participant").replace(ids), pl.col("time").cast(pl.String))
     expected = cohort(shared, "lifesnaps_stress_score")
@@ -78,6 +78,8 @@ def test_lifesnaps(exports, shared):
         ours, on=["participant", "time"], maintain_order="left"
     )
     assert ours["label"].to_list() == expected["label"].to_list()
+    worn = pl.col("steps") > 0  # the other code kept unworn days
+    ours, expected = (frame.filter(expected.select(worn).to_series()) for frame in (ours, expected))
     assert_allclose(
         ours.select(expected.columns[3:]).to_numpy(), expected[:, 3:].to_numpy(), rtol=1e-3, atol=1e-3
     )
@@ -90,7 +92,8 @@ def test_lifesnaps(exports, shared):
 def test_fitabase_folder(exports):
     prepared = prepare(exports / "fitabase", Recipe(label="TotalMinutesAsleep", thresholds=360, window="7d"))
     samples = prepared.samples
-    assert (samples.height, samples["participant"].n_unique(), samples["label"].count()) == (940, 33, 410)
+    assert (samples.height, samples["participant"].n_unique(), samples["label"].count()) == (863, 33, 410)
+    assert (samples["TotalSteps"].min(), "Calories" in samples) == (4, False)  # 77 days have no steps
     assert (
         samples["TotalSteps"].sum()
         == pd.read_csv(exports / "fitabase/dailyActivity_merged.csv").TotalSteps.sum()

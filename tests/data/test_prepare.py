@@ -150,7 +150,7 @@ def test_labels_from_a_file(write, labels, options, expected):
         ("start,end,label\n60,0,a", "row 2, column 'end': it is before the start"),
         ("start,end,label\n,60,a", "row 2, column 'start'"),
         (f"start,end,label\n{UNIX},{UNIX + 60},a", "--timezone"),
-        ("when,label\n1,a", "needs the columns"),
+        ("when,label\n1,a", "the columns 'start' and 'end', or 'date'"),
     ],
 )
 def test_bad_labels(write, labels, message):

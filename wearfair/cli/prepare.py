@@ -16,11 +16,13 @@ def _option(panel: str, metavar: str, text: str) -> Any:
 @app.command()
 def prepare(
     context: typer.Context,
-    recordings: Annotated[list[Path], typer.Argument(help="Files or folders of recordings.")],
+    recordings: Annotated[list[Path], typer.Argument(help="Files, folders or zip archives of recordings.")],
     out: Annotated[Path, typer.Option(help="The samples table to write: .csv, .csv.gz, .tsv or .parquet.")],
     kind: Annotated[
         str | None,
-        typer.Option(help="sensors, e4, daily, glucose, speech or table. By default, told from the files."),
+        typer.Option(
+            help="sensors, e4, daily, actigraphy, glucose, speech or table. Default: told from the files."
+        ),
     ] = None,
     recipe: Annotated[
         Path | None, typer.Option(help="A saved recipe. Options given here override it.")
@@ -38,7 +40,7 @@ def prepare(
         str | None, _option("Windows", "SPAN", "How far ahead glucose is labelled. Default: 2h.")
     ] = None,
     labels: Annotated[
-        Path | None, _option("Labels", "FILE", "A table of labelled intervals, dates or clips.")
+        Path | None, _option("Labels", "FILE", "A table of labelled intervals, dates, clips or people.")
     ] = None,
     label: Annotated[str | None, _option("Labels", "COLUMN", "The column with the label or score.")] = None,
     thresholds: Annotated[
@@ -66,7 +68,12 @@ def prepare(
     drop: Annotated[
         list[str] | None, _option("Files", "COLUMNS", "Columns to leave out; * is anything.")
     ] = None,
-    keep: Annotated[list[str] | None, _option("Files", "COLUMNS", "Daily columns to keep after all.")] = None,
+    keep: Annotated[list[str] | None, _option("Files", "COLUMNS", "Columns to keep after all.")] = None,
+    columns: Annotated[
+        list[str] | None, _option("Files", "NAMES", "Name the columns of files that have no header.")
+    ] = None,
+    glucose_column: Annotated[str | None, _option("Files", "COLUMN", "The column with the glucose.")] = None,
+    missing: Annotated[list[str] | None, _option("Files", "NUMBERS", "Numbers that mean no reading.")] = None,
     time_column: Annotated[str | None, _option("Time", "COLUMN", "The column with the times.")] = None,
     time_unit: Annotated[
         str | None, _option("Time", "UNIT", "s, ms, us or ns, for times that are numbers.")
@@ -80,7 +87,7 @@ def prepare(
     """Turn raw recordings into a samples table of window features."""
     from wearfair.data.prepare import Recipe
     from wearfair.data.prepare import prepare as run
-    from wearfair.data.recordings.job import stem
+    from wearfair.data.recordings.files import stem
     from wearfair.data.tables import write_table
 
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
@@ -103,7 +110,11 @@ def prepare(
     )
     counts = samples["label"].fill_null("no label").value_counts().sort("count", "label", descending=True)
     typer.echo("Labels: " + ", ".join(f"{name} {count:,}" for name, count in counts.head(12).rows()) + ".")
-    if prepared.label_delay:
+    if prepared.one_label_each:
+        typer.echo(
+            "Each person has one label, so train with no --label-delay: it would give the answer away."
+        )
+    elif prepared.label_delay:
         typer.echo(f"To learn each wearer from these labels, train with --label-delay {prepared.label_delay}")
     elif samples["label"].count():
         typer.echo(

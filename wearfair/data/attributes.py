@@ -6,15 +6,26 @@ from dataclasses import replace
 
 import polars as pl
 
-from wearfair.data.ids import ID_COLUMNS, match_ids
+from wearfair.data.ids import column_with, columns_of_people, is_personal, match_ids, singles_out
+from wearfair.data.missing_codes import without_codes
 from wearfair.data.tables import Source, Table, read_table
-from wearfair.data.values import NumberReader, listed, name_key
+from wearfair.data.values import NumberReader, as_text, id_key, listed, name_key, words_of
 from wearfair.errors import UserError
 
-_ID_NAMES = {"code", "info", *map(name_key, ID_COLUMNS)}
 _DEMOGRAPHIC = re.compile(
     r"(age|sex|gender|race|ethnicity|bmi|height|weight)([\W_]+(years|yrs|group|cm|kg|m)\W*)?"
 )
+_SURVEY_TOOLS = {  # a column that REDCap or Qualtrics always adds, and all that it adds
+    r"recordid|redcap.*": r"redcap.*|.*(complete|timestamp)",
+    r"responseid": r"(start|end|recorded)date|status|progress|duration\(inseconds\)|finished|responseid|"
+    r"recipient.*|externalreference|distributionchannel|userlanguage",
+}
+_CATEGORY = re.compile(
+    r"race|raza|ethn\w*|etnia|ridreth\d|gender|site|cent(er|re)|clinic|country|region|language|religion|"
+    r"marital|occupation|employment|education|diagnosis|device|arm|group|type|status|category|code"
+)
+_AMOUNT = re.compile(r"age|years?|months?|weeks?|days?|hours?|score|total|count|number|n|num")
+_MOST_CODES = 12
 
 
 def looks_demographic(column: str) -> bool:
@@ -38,17 +49,28 @@ def read_attributes(
     who = _id_column(table, participant_column, participants, said)
     table.filled(who)
     names = [name for name in table.frame.columns if name not in (who, "participant")]
+    if added := _added_by_survey_tool(table.frame.columns, names):
+        said.append(f"Left out the survey tool's own columns of {table.name}: {listed(added, 5)}.")
+    private = [name for name in names if name not in added and _identifies(table.frame, who, name)]
+    if private:
+        said.append(f"Left out the columns of {table.name} that identify people: {listed(private)}.")
+    names = [name for name in names if name not in (*added, *private)]
     if not names:
-        raise UserError(f"{table.name} has no attributes. Add a column for each, such as sex or age.")
-    table = replace(table, notes=()).unified(who, ids=True)
+        besides = f" besides {listed(private)}, which identify people" if private else ""
+        raise UserError(
+            f"{table.name} has no attributes{besides}. Add a column for each, such as sex or age."
+        )
+    table = replace(table, notes=())
     for name in names:
         if table.frame[name].cast(pl.Float64, strict=False).count() < table.frame[name].count():
             table = table.unified(name)
     said += table.notes
-    frame = pl.DataFrame(
-        [table.frame[who].rename("participant"), *(_typed(table, name, said) for name in names)]
-    )
+    typed = without_codes(pl.DataFrame([_typed(table, name, said) for name in names]), said)
+    frame = pl.DataFrame([_spelled_alike(table.frame[who]), *typed])
     frame = one_row_each(frame, table)
+    if coded := [column for column in frame if _is_coded(column)]:
+        said.append(f"Read the numbers in {listed(column.name for column in coded)} as codes for categories.")
+        frame = frame.with_columns(map(as_text, coded))
     if participants is not None:
         frame = _aligned(frame, table, who, participants, said)
     if notes is not None:
@@ -57,20 +79,54 @@ def read_attributes(
 
 
 def _id_column(table: Table, asked: str, participants: Sequence[str] | None, notes: list[str]) -> str:
+    """The column that says who a row is about, in a table of people."""
     for name in (asked, "participant"):
         if name in table.frame:
             return name
-    first = table.frame.columns[:1]
-    if asked == "participant" and first:
-        ids = table.frame[first[0]].drop_nulls().unique()
-        matched = participants is not None and len(match_ids(ids, participants)) > len(participants) / 2
-        if name_key(first[0]) in _ID_NAMES or matched:
-            notes.append(f"Took column {first[0]!r} of {table.name} as the participant.")
-            return first[0]
+    header = table.frame.columns
+    if asked == "participant":
+        named = columns_of_people(header)
+        matching = column_with(table.frame.select(named or header[:1]), participants or ())
+        if who := matching or next(iter(named), None):
+            notes.append(f"Took column {who!r} of {table.name} as the participant.")
+            return who
     raise UserError(
-        f"{table.name} has no column {asked!r}. Its columns are {listed(table.frame.columns, 20)}. "
+        f"{table.name} has no column {asked!r}. Its columns are {listed(header, 20)}. "
         "Give the one that identifies people that name."
     )
+
+
+def _spelled_alike(ids: pl.Series) -> pl.Series:
+    """Here 1 and 01 stay apart, since each has a row of its own."""
+    first: dict[str, str] = {}
+    spelled = [first.setdefault(id_key(name), re.sub(r"^(\d+)[.,]0$", r"\1", name)) for name in ids]
+    return pl.Series("participant", spelled, pl.String)
+
+
+def _added_by_survey_tool(header: Sequence[str], names: Sequence[str]) -> list[str]:
+    added = [
+        own for sign, own in _SURVEY_TOOLS.items() if any(re.fullmatch(sign, name_key(n)) for n in header)
+    ]
+    return [name for name in names if any(re.fullmatch(own, name_key(name)) for own in added)]
+
+
+def _identifies(frame: pl.DataFrame, who: str, name: str) -> bool:
+    text = frame.select(pl.selectors.by_name(who, name)).unique()[name]
+    numbers = NumberReader().read([text], strict=False)[0]
+    measured = numbers.count() > text.count() / 2 and not text.str.contains(r"^0\d{3}").any()
+    return is_personal(text) or (not looks_demographic(name) and singles_out(numbers if measured else text))
+
+
+def _is_coded(column: pl.Series) -> bool:
+    """Whether whole numbers stand for categories. Up to five are never cut, so they may stay numbers."""
+    if column.dtype != pl.Float64:
+        return False
+    codes, words = column.drop_nulls().unique().to_numpy(), words_of(column.name)
+    if len(codes) <= 5 or (codes % 1).any() or any(map(_AMOUNT.fullmatch, words[-1:])):
+        return False
+    if any(map(_CATEGORY.fullmatch, words)) and len(codes) <= column.count() / 2:
+        return True
+    return bool(0 <= codes.min() <= 1 and codes.max() <= _MOST_CODES)
 
 
 def _typed(table: Table, column: str, notes: list[str]) -> pl.Series:

@@ -1,5 +1,6 @@
 """Tables that keep their own types: workbooks, Parquet files and data frames."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -12,7 +13,10 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.sheet import HEAD_ROWS, Block, Sheet, find_header, positions
+from wearfair.data.archives import open_bytes, size_of
+from wearfair.data.header import HEAD_ROWS, find_header
+from wearfair.data.memory import refuse_unless_it_fits
+from wearfair.data.sheet import Block, Sheet, positions
 from wearfair.errors import UserError
 
 _FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d+)"[^>/]*>')
@@ -25,7 +29,7 @@ def frame_grid(frame: Any, name: str) -> Sheet:
     block = Block(
         cells.rename(dict(zip(cells.columns, positions(cells.width), strict=True))), np.arange(len(cells))
     )
-    return Sheet(name, header, lambda _: iter([block]), escaped=False)
+    return Sheet(name, header, lambda *_: iter([block]), len(cells), escaped=False)
 
 
 def _from_pandas(frame: Any) -> tuple[list[str], pl.DataFrame]:
@@ -44,27 +48,35 @@ def _from_pandas(frame: Any) -> tuple[list[str], pl.DataFrame]:
 
 
 def parquet_grid(path: Path) -> Sheet:
-    limits.refuse_past(path, path.stat().st_size, limits.MAX_BYTES, "bytes")
+    limits.refuse_past(path, size_of(path), limits.MAX_BYTES, "bytes")
     try:
-        scan = pl.scan_parquet(path.resolve(), glob=False)
-        header = scan.collect_schema().names()
-        limits.refuse_shape(path, scan.select(pl.len()).collect().item(), len(header))
+        scan = pl.scan_parquet(path.resolve() if path.exists() else _whole(path), glob=False)
+        header, height = scan.collect_schema().names(), scan.select(pl.len()).collect().item()
+        limits.refuse_shape(path, height, len(header))
+        refuse_unless_it_fits(path, 16 * height * len(header))
         cells = scan.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
         raise UserError(f"{path} is a damaged Parquet file. Copy or save it again.") from None
     cells.columns = positions(len(header))
-    return Sheet(
-        str(path), header, lambda _: iter([Block(cells, np.arange(1, cells.height + 1))]), escaped=False
-    )
+    block = Block(cells, np.arange(1, height + 1))
+    return Sheet(str(path), header, lambda *_: iter([block]), height, escaped=False)
+
+
+def _whole(path: Path) -> bytes:
+    refuse_unless_it_fits(path, size_of(path))
+    with open_bytes(path) as file:
+        return file.read()
 
 
 def workbook_grid(path: Path, expected: Collection[str]) -> Sheet:
     """The first sheet among those that hold most of the expected columns."""
     import fastexcel
 
+    limits.refuse_past(path, size_of(path), limits.MAX_WORKBOOK_BYTES, "bytes in a workbook")
+    content = _whole(path)
     try:
-        _refuse_large_workbook(path)
-        book = fastexcel.read_excel(path.read_bytes())
+        _refuse_large_workbook(path, io.BytesIO(content))
+        book = fastexcel.read_excel(content)
 
         def load(sheet: str, dtype: Any) -> pl.DataFrame:
             cells = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
@@ -80,27 +92,28 @@ def workbook_grid(path: Path, expected: Collection[str]) -> Sheet:
     if not sheets:
         raise UserError(f"{path} is empty.")
     headers = {sheet: find_header(cells.head(HEAD_ROWS).rows(), expected) for sheet, cells in sheets.items()}
-    sheet = max(sheets, key=lambda name: headers[name][1])
-    text, index = sheets[sheet], headers[sheet][0]
+    sheet = max(sheets, key=lambda name: headers[name].found)
+    text, header = sheets[sheet], headers[sheet]
+    start = header.index + header.is_names
 
-    def blocks(numbers: Collection[int]) -> Iterator[Block]:
+    def blocks(numbers: Collection[int], _: bool) -> Iterator[Block]:
         # A number that the library turns into text is rounded, so numbers are fetched as numbers.
         exact = load(sheet, "float")
         cells = text.with_columns(
             exact[name].cast(pl.String).str.replace(r"^(-?\d+\.\d{3})$", "${1}0").fill_null(text[name])
             for name in map(str, numbers)
         )
-        yield Block(cells[index + 1 :], np.arange(index + 2, text.height + 1))
+        yield Block(cells[start:], np.arange(start + 1, text.height + 1))
 
     notes = [f"Read only the sheet {sheet!r} of {path}, which has {len(sheets)}."] if len(sheets) > 1 else []
-    return Sheet(str(path), [name or "" for name in text.row(index)], blocks, notes)
+    *titles, names = text.head(header.index + 1).fill_null("").rows()
+    return Sheet(str(path), names, blocks, text.height, notes, titles=titles, has_header=header.is_names)
 
 
-def _refuse_large_workbook(path: Path) -> None:
-    limits.refuse_past(path, path.stat().st_size, limits.MAX_WORKBOOK_BYTES, "bytes in a workbook")
-    if not zipfile.is_zipfile(path):
+def _refuse_large_workbook(path: Path, content: io.BytesIO) -> None:
+    if not zipfile.is_zipfile(content):
         return
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(content) as archive:
         size = sum(member.file_size for member in archive.infolist())
         limits.refuse_past(path, size, limits.MAX_WORKBOOK_BYTES, "bytes in a workbook, unpacked")
         # A sheet is loaded as a full rectangle, so one far cell in a tiny file can ask for any memory.
@@ -108,6 +121,7 @@ def _refuse_large_workbook(path: Path) -> None:
             _extent(archive, name) for name in archive.namelist() if name.startswith("xl/worksheets/")
         )
         limits.refuse_past(path, cells, limits.MAX_WORKBOOK_CELLS, "cells in a workbook, blank ones included")
+        refuse_unless_it_fits(path, 100 * cells)
 
 
 def _extent(archive: zipfile.ZipFile, sheet: str) -> int:

@@ -4,21 +4,22 @@ import csv
 import gzip
 import io
 import math
-import os
 import re
-import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import charset_normalizer
 import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.sheet import HEAD_ROWS, Block, Sheet, find_header, positions
+from wearfair.data.archives import open_bytes, size_of
+from wearfair.data.header import HEAD_ROWS, find_header
+from wearfair.data.sheet import Block, Sheet, positions
 from wearfair.errors import UserError
 
 _BLOCK = 1 << 23  # characters
@@ -28,26 +29,21 @@ _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 @contextmanager
 def open_delimited(path: Path, expected: Collection[str], *, width: int | None = None) -> Iterator[Sheet]:
+    limits.refuse_past(path, size_of(path), limits.MAX_BYTES, "bytes")
     try:
-        with _open_bytes(path) as raw:
-            lines, encoding = _survey(path, raw)
+        with open_bytes(path) as file:
+            packed = file.read(2) == b"\x1f\x8b"
+            file.seek(0)
+            raw = cast(IO[bytes], gzip.open(file)) if packed else file  # noqa: SIM115
+            lines, encoding = _survey(path, raw, file)
             with io.TextIOWrapper(raw, encoding) as text:
                 yield _grid(path, text, lines, expected, width)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise UserError(f"{path} is damaged or cut short, and can't be unpacked. Copy it again.") from None
     except UnicodeError:
         raise UserError(f"{path} is not text in one encoding. Unpack it, or save it as UTF-8 CSV.") from None
 
 
-def _open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        magic = file.read(2)
-    return gzip.open(path) if magic == b"\x1f\x8b" else path.open("rb")  # type: ignore[return-value]
-
-
-def _survey(path: Path, raw: IO[bytes]) -> tuple[int, str]:
-    """How many lines the file has, and its encoding."""
-    limits.refuse_past(path, path.stat().st_size, limits.MAX_BYTES, "bytes")
+def _survey(path: Path, raw: IO[bytes], file: IO[bytes]) -> tuple[int, str]:
+    """How many lines there are in what `file` unpacks to, and their encoding."""
     size, lines, sample = 0, 0, b""
     while chunk := raw.read(_BLOCK):  # measured without being kept, as a small archive can unpack to any size
         size += len(chunk)
@@ -55,9 +51,7 @@ def _survey(path: Path, raw: IO[bytes]) -> tuple[int, str]:
         limits.refuse_past(path, size, limits.MAX_BYTES, "bytes, unpacked")
         limits.refuse_past(path, lines, limits.MAX_ROWS, "rows")
         limits.refuse_past(path, size / (lines + 4), limits.MAX_LINE, "characters in a row")
-        if size > limits.FREE_BYTES:
-            packing = size / os.lseek(raw.fileno(), 0, os.SEEK_CUR)
-            limits.refuse_past(path, packing, limits.MAX_PACKING, "bytes unpacked for each byte")
+        limits.refuse_packing(path, size, file.tell())
         if not sample and not chunk.isascii():  # nothing else tells encodings apart
             sample = chunk if size < _BLOCK else chunk.rstrip(_HIGH).lstrip(_HIGH[:64])
     raw.seek(0)
@@ -76,31 +70,47 @@ def _grid(path: Path, text: IO[str], lines: int, expected: Collection[str], widt
     if "\0" in first[:4096]:
         raise UserError(f"{path} is not a table. Give a CSV, TSV, Parquet or Excel file.")
 
+    titles: list[list[str]] = []
     if width is None:
-        separator, names, skipped, body = _layout(path, first, expected)
+        separator, (*titles, names), has_header, body = _layout(path, first, expected)
+        skipped = len(titles) + has_header
     else:
         body = first[match.start() :] if (match := re.search(r'^[ "]*\d', first, re.MULTILINE)) else first
-        skipped = first.count("\n", 0, len(first) - len(body))  # titles
+        skipped, has_header = first.count("\n", 0, len(first) - len(body)), True  # titles
         separator, names = _layout(path, body, ())[0], [str(position + 1) for position in range(width)]
     continental = separator == ";"
     if len(names) == 1 and separator == "," and not body[:100].partition("\n")[0].endswith(","):
         separator = ";"  # with nothing to separate, a comma is a decimal mark
     limits.refuse_shape(path, lines, len(names))
     short_rows: dict[int, str] = {}
+    notes: list[str] = []
 
-    def blocks(numbers: Collection[int]) -> Iterator[Block]:
+    def blocks(numbers: Collection[int], ragged: bool) -> Iterator[Block]:
         row, numbers = skipped + 1, () if continental else numbers
+        fewest = 2 if ragged else _usual_width(body, separator, names)
+        if not ragged and fewest < _named(names):
+            notes.append(f"Many rows of {path} stop before {names[fewest].strip()!r}, which is then empty.")
         for piece in filter(None, chain([body], pieces)):
             cells = _parse_regular(piece, separator, len(names), numbers) if numbers else None
             if cells is None:
                 numbers = ()  # from here on, what a cell means may depend on the file's decimal mark
                 cells = _parse_regular(piece, separator, len(names), numbers)
             if cells is None:
-                cells = _parse_carefully(path, piece, separator, names, row, short_rows)
+                cells = _parse_carefully(path, piece, separator, names, fewest, row, short_rows)
             yield Block(cells, np.arange(row, row + cells.height))
             row += cells.height
 
-    return Sheet(str(path), names, blocks, continental=continental, short_rows=short_rows)
+    return Sheet(
+        str(path),
+        names,
+        blocks,
+        lines,
+        notes,
+        continental=continental,
+        short_rows=short_rows,
+        titles=titles,
+        has_header=has_header,
+    )
 
 
 def _count(data: bytes, character: str) -> int:
@@ -119,29 +129,51 @@ def _pieces(path: Path, text: IO[str]) -> Iterator[str]:
         yield "".join([piece, *rest])
 
 
-def _layout(path: Path, text: str, expected: Collection[str]) -> tuple[str, list[str], int, str]:
-    """The separator, the header, how many rows reach down to it, and the text below it."""
-    lines = list(islice(io.StringIO(text[: 2 * limits.MAX_LINE]), HEAD_ROWS))
+def _layout(path: Path, text: str, expected: Collection[str]) -> tuple[str, list[list[str]], bool, str]:
+    """The separator, the titles and the row under them, whether that is a header, and the data's text."""
+    lines = _first_lines(text)
     limits.refuse_past(path, max(map(len, lines)), limits.MAX_LINE, "characters in a row")
     best = None
     for separator in [mark for mark in "\t;|" if any(mark in line for line in lines)] + [","]:
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        rows, ends = [], []
-        with suppress(csv.Error):  # reported with its row once the separator is known
-            for row in reader:
-                rows.append(row)
-                ends.append(reader.line_num)
+        rows, starts = _split(lines, separator)
         if not rows:
             continue
-        index, found = find_header(rows, expected)
-        names = rows[index]
-        regular = sum(len(row) == len(names) for row in rows[index:]) if len(names) > 1 else 0
-        if best is None or (found, regular) > best[0]:
-            best = (found, regular), separator, names, index + 1, ends[index]
+        header = find_header(rows, expected)
+        width = len(rows[header.index])
+        regular = sum(len(row) == width for row in rows[header.index :]) if width > 1 else 0
+        if best is None or (header.found, regular) > best[0]:
+            body = starts[header.index + header.is_names]
+            best = (header.found, regular), separator, rows[: header.index + 1], header.is_names, body
     if best is None:
         raise UserError(f"{path} has no header row. Its first row should name the columns.")
-    _, separator, names, skipped, end = best
-    return separator, names, skipped, text[sum(map(len, lines[:end])) :]
+    _, separator, rows, has_header, body = best
+    return separator, rows, has_header, text[sum(map(len, lines[:body])) :]
+
+
+def _first_lines(text: str) -> list[str]:
+    return list(islice(io.StringIO(text[: 2 * limits.MAX_LINE]), HEAD_ROWS))
+
+
+def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
+    """Rows, and the line at which each starts. There is one start more, for what follows."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, starts = [], [0]
+    with suppress(csv.Error):  # reported with its row once the separator is known
+        for row in reader:
+            rows.append(row)
+            starts.append(reader.line_num)
+    return rows, starts
+
+
+def _named(names: list[str]) -> int:
+    return max((position + 1 for position, name in enumerate(names) if name.strip()), default=1)
+
+
+def _usual_width(body: str, separator: str, names: list[str]) -> int:
+    """The fewest cells that make a row. One short row is damage, but many alike are their writer's habit."""
+    widths = Counter(len(row) for row in _split(_first_lines(body), separator)[0] if len(row) > 1)
+    usual = [width for width, count in widths.items() if count >= max(3, widths.total() / 5)]
+    return min([*usual, _named(names)])
 
 
 def _parse_regular(piece: str, separator: str, width: int, numbers: Collection[int]) -> pl.DataFrame | None:
@@ -167,11 +199,16 @@ def _parse_regular(piece: str, separator: str, width: int, numbers: Collection[i
 
 
 def _parse_carefully(
-    path: Path, piece: str, separator: str, names: list[str], first_row: int, short_rows: dict[int, str]
+    path: Path,
+    piece: str,
+    separator: str,
+    names: list[str],
+    fewest: int,
+    first_row: int,
+    short_rows: dict[int, str],
 ) -> pl.DataFrame:
     """Row by row. A short row is put whole in its first cell, since it may prove to be a remark."""
-    width = len(names)
-    named = max((position + 1 for position, name in enumerate(names) if name.strip()), default=1)
+    width, named = len(names), _named(names)
     rows: list[list[str]] = []
     try:
         for row in csv.reader(io.StringIO(piece), delimiter=separator, skipinitialspace=True, strict=True):
@@ -183,7 +220,7 @@ def _parse_carefully(
                         f"{found} something follows column {names[named - 1].strip()!r}. "
                         f"Put quotation marks round a cell that holds {separator!r}."
                     )
-                if len(row) < named and "".join(row).strip():
+                if len(row) < min(named, fewest) and "".join(row).strip():
                     short_rows[number] = (
                         f"{found} the row stops before column {names[len(row)].strip()!r}. "
                         "Complete it or delete it."

@@ -1,19 +1,75 @@
-"""Finding the same participant in two files."""
+"""Columns that say who a person is, and finding the same participant in two files."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from wearfair.data.values import id_key
+import polars as pl
 
+from wearfair.data.values import id_key, loose_key, name_key, words_of
+
+PERSON = (
+    r"participante?|partecipante|subject|subj|sub|patient|paciente|paziente|person|persona|user|usuario|"
+    r"speaker|respondent|volunteer|proband|teilnehmer|versuchsperson|sujet|sujeto|soggetto|deelnemer"
+)
+_NUMBER = r"(full)?id|identifier|code|no|nr|num|number|nummer|name"
+_PERSON_COLUMN = re.compile(rf"({PERSON})({_NUMBER})?|id({PERSON})|(p|u|pt|pat|vp|usubj)id|seqn")
 ID_COLUMNS = (
     *("participant", "participant_id", "subject", "subject_id", "patient", "patient_id"),
-    *("speaker", "user", "user_id", "id"),
+    *("speaker", "user", "user_id", "id", "pid", "record_id"),
 )
+"""The commonest, by which a header is found under its titles. Of several in one table, the first counts."""
+
+_FIRST_ID_NAMES = {"code", "info", "recordid", "studyid", "number"}
+_NAME_OR_ADDRESS = re.compile(
+    rf"({PERSON}|recipient|first|last|full|given|family|middle|sur|nick|vor|nach)*(name|naam|initials)"
+    r"(first|last|full|given|family|middle)?|(pr[eé])?nom|nombre|apellidos?|(cog)?nome|"
+    r"(ip|home|street|postal)?add?resse?|dob|dateofbirth|birth(date|day)|geburts(datum|tag)|mrn|ssn|"
+    r"(location)?(latitude|longitude)"
+)
+_CONTACT = r"\S@\S+\.\w|^\+?(\d[ ()./-]{0,2}){9,}$"  # an email address or a phone number
+_FEWEST = 5  # values, below which it says nothing that they all differ
 
 
-def loose_key(name: str) -> str:
-    """A spreadsheet saves `007` as `7`."""
-    return re.sub(r"^0*(\d+)$", r"\1", id_key(name))
+def person_columns(header: Iterable[str]) -> list[str]:
+    """The columns whose names say that they tell people apart, the likeliest first."""
+    order = [name_key(name) for name in ID_COLUMNS[: ID_COLUMNS.index("id")]]
+    keys = {name: "".join(words_of(name)) for name in header}
+    named = [name for name, key in keys.items() if _PERSON_COLUMN.fullmatch(key)]
+    named.sort(
+        key=lambda name: (
+            order.index(keys[name]) if keys[name] in order else len(order) + ("name" in keys[name])
+        )
+    )
+    return [*named, *(name for name, key in keys.items() if key == "id")]
+
+
+def columns_of_people(header: Sequence[str]) -> list[str]:
+    """In a table about people, its first column may have a vaguer name."""
+    return [*person_columns(header), *(name for name in header[:1] if name_key(name) in _FIRST_ID_NAMES)]
+
+
+def column_with(frame: pl.DataFrame, participants: Sequence[str]) -> str | None:
+    """The first column that holds most of these ids."""
+    for column in frame:
+        if len(match_ids(column.drop_nulls().unique(), participants)) > len(participants) / 2:
+            return column.name
+    return None
+
+
+def is_personal(column: pl.Series) -> bool:
+    """Whether a column holds names, addresses or the like, by its name or by what it holds."""
+    text = column.drop_nulls().head(1000) if column.dtype == pl.String else pl.Series(dtype=pl.String)
+    text = text.filter(~text.str.contains(r"^-?\d*[.,]\d+$"))
+    return bool(_NAME_OR_ADDRESS.fullmatch("".join(words_of(column.name)))) or (
+        text.str.contains(_CONTACT).sum() > len(text) / 2
+    )
+
+
+def singles_out(column: pl.Series) -> bool:
+    """Whether nearly everyone has a text, or a long serial number, of their own. A row is a person."""
+    known = column.drop_nulls()
+    serial = known.dtype == pl.String or ((known % 1 == 0) & (known >= 1_000_000)).all()
+    return serial and len(known) >= _FEWEST and known.n_unique() > 0.8 * len(known)
 
 
 def match_ids(ids: Iterable[str], known: Iterable[str]) -> dict[str, str]:

@@ -8,17 +8,24 @@ from pathlib import Path
 
 import polars as pl
 
+from wearfair.data.archives import close_archives
 from wearfair.data.attributes import one_row_each
 from wearfair.data.delay import of_seconds
+from wearfair.data.recordings.actigraphy import read_actigraphy
+from wearfair.data.recordings.columns import among
 from wearfair.data.recordings.daily import read_daily
-from wearfair.data.recordings.e4 import is_session, read_e4
-from wearfair.data.recordings.glucose import HORIZON, is_glucose, read_glucose
-from wearfair.data.recordings.job import Preparation, among, header_of, is_table, stem, walk
+from wearfair.data.recordings.detect import detect_kind, lists_clips
+from wearfair.data.recordings.e4 import read_e4
+from wearfair.data.recordings.files import is_table, stem
+from wearfair.data.recordings.glucose import HORIZON, read_glucose
+from wearfair.data.recordings.job import Preparation
+from wearfair.data.recordings.labels import Labels
 from wearfair.data.recordings.recipe import DAY, SECOND, Kind, Recipe, microseconds
 from wearfair.data.recordings.sensors import read_sensors
-from wearfair.data.recordings.speech import FILE_COLUMNS, is_audio, read_speech
-from wearfair.data.tables import Table
-from wearfair.data.values import listed, name_key, unify
+from wearfair.data.recordings.speech import read_speech
+from wearfair.data.samples import score_note
+from wearfair.data.tables import Table, stack
+from wearfair.data.values import listed, unify
 from wearfair.errors import UserError
 
 __all__ = ["Prepared", "Recipe", "prepare"]
@@ -31,6 +38,7 @@ class Prepared:
     recipe: Recipe  # with its kind settled
     notes: tuple[str, ...]  # whatever was left out or assumed
     label_delay: str | None = None  # after which a row's label is known, where the recordings tell
+    one_label_each: bool = False  # as a diagnosis is, which any delay would give away
 
 
 def prepare(
@@ -42,7 +50,7 @@ def prepare(
 ) -> Prepared:
     """Turn files or folders of recordings into samples, as a recipe or its saved file says.
 
-    `labels` is a table of intervals or dates; by default it is a folder's own `labels.csv`, if there is one.
+    `labels` is a table of intervals, dates or people; by default, a folder's own `labels.csv`.
     `participant` names the one person whose recordings these are, as on a phone. Such a person may have no
     labels or attributes to give, so the columns that the recipe names for those may then be absent.
     """
@@ -55,17 +63,38 @@ def prepare(
     beside = (path for folder in paths if folder.is_dir() for path in sorted(folder.iterdir()))
     own = next((path for path in beside if is_table(path) and stem(path).lower() == "labels"), None)
     label_file = Path(labels).expanduser() if labels else own
-    recipe = recipe.but(kind=recipe.kind or _detect(paths, recipe, label_file))
     job = Preparation(paths, recipe, label_file, participant)
     if own and not labels:
         job.notes.append(f"Took the labels from {own}.")
-    frame = _READERS[recipe.kind or "sensors"](job)
-    if participant is None:
-        _refuse_unknown_columns(job)
-    samples = _arranged(frame, job)
-    return Prepared(
-        samples, _attributes(job), recipe, tuple(dict.fromkeys(job.notes)), _label_delay(samples, job)
+    try:
+        samples = _samples(job)
+    finally:
+        close_archives()
+    one_each = _has_one_label_each(samples, job)
+    delay = None if one_each else _label_delay(samples, job)
+    return Prepared(samples, _attributes(job), job.recipe, tuple(dict.fromkeys(job.notes)), delay, one_each)
+
+
+def _samples(job: Preparation) -> pl.DataFrame:
+    if job.label_file and not lists_clips(job):
+        job.labels = Labels(job.label_file, job.recipe, job.notes, job.participant)
+    kind = job.recipe.kind or detect_kind(job)
+    # A saved recipe must tell a phone, which has no file of labels, that glucose is not to be forecast.
+    job.recipe = job.recipe.but(
+        kind=kind, label=job.recipe.label or ("label" if job.labels and kind == "glucose" else None)
     )
+    frame = _READERS[kind](job)
+    if job.participant is None:
+        _refuse_unknown_columns(job)
+    if job.labels and not job.labels.timed and frame.height:
+        frame = frame.with_columns(job.labels.of_people(frame["participant"]))
+    return _arranged(frame, job)
+
+
+def _has_one_label_each(samples: pl.DataFrame, job: Preparation) -> bool:
+    pairs = samples.select("participant", "label").drop_nulls().unique()
+    fixed = pairs["label"].n_unique() > 1 and not pairs["participant"].is_duplicated().any()
+    return (fixed and not job.recipe.forecasts_glucose) or bool(job.labels and not job.labels.timed)
 
 
 def _label_delay(samples: pl.DataFrame, job: Preparation) -> str | None:
@@ -74,7 +103,7 @@ def _label_delay(samples: pl.DataFrame, job: Preparation) -> str | None:
         return None
     if job.recipe.kind == "glucose":
         wait = microseconds(job.recipe.horizon or HORIZON)
-    elif job.recipe.kind == "daily":
+    elif job.recipe.kind in ("daily", "actigraphy"):
         wait = max(DAY, job.label_wait)
     elif job.label_wait:
         wait = job.label_wait
@@ -85,57 +114,37 @@ def _label_delay(samples: pl.DataFrame, job: Preparation) -> str | None:
 
 def _read_samples(job: Preparation) -> pl.DataFrame:
     """Rows that are samples already, and only need their columns sorted out or their label cut."""
-    if job.labels:
+    if job.timed_labels:
         raise UserError(
-            "The kind 'table' takes its label from a column. For --labels, give --kind daily or sensors."
+            "The kind 'table' takes its label from a column, or from --labels with one row for each person "
+            "and no dates. For labels with dates, give --kind daily or sensors."
         )
     parts = []
     for file in job.files(is_table, "tables"):
-        table, _ = job.read(file)
-        if file.path in job.sources and len(job.sources) == 1 and not job.participant and not job.found_ids:
+        with job.open(file) as export:
+            rows = job.read(export)
+        if job.sources == [file.path] and not job.participant and not rows.id_column:
             raise UserError(
                 f"{file.path} has no participant column. Name it with --participant-column, or "
                 "name several that tell people apart, as in --participant-column age,height,weight."
             )
-        if "time" in table.frame and job.recipe.date_order:
-            table = table.with_frame(table.frame.with_columns(table.times("time", job.recipe.date_order)))
-        parts.append(table.frame)
-    return pl.concat(parts, how="diagonal")
+        job.check_people(rows, None)
+        frame = job.features(rows, categories=True)
+        if "time" in frame and job.recipe.date_order:
+            frame = frame.with_columns(rows.table.times("time", job.recipe.date_order))
+        parts.append(frame)
+    return stack(parts)
 
 
 _READERS: dict[Kind, Callable[[Preparation], pl.DataFrame]] = {
     "sensors": read_sensors,
     "e4": read_e4,
     "daily": read_daily,
+    "actigraphy": read_actigraphy,
     "glucose": read_glucose,
     "speech": read_speech,
     "table": _read_samples,
 }
-
-
-def _detect(sources: Sequence[Path], recipe: Recipe, labels: Path | None) -> Kind:
-    paths = [path for source in sources for path in walk(source) if path != labels]
-    if any(map(is_audio, paths)):
-        return "speech"
-    if any(is_session(path) for path in paths) and any(
-        stem(path).lower() in ("bvp", "ibi") for path in paths
-    ):
-        return "e4"
-    if any(path.suffix.lower() == ".xml" for path in paths):
-        return "glucose"
-    tables = [path for path in paths if is_table(path) and not stem(path).lower().endswith("_summary")]
-    header = {name_key(name) for name in header_of(tables[0])} if tables else set()
-    if recipe.rate or recipe.time_unit:
-        return "sensors"
-    if header & {"activitydate", "activityday", "sleepday", "nremhr"}:
-        return "daily"
-    if header & set(FILE_COLUMNS):
-        return "speech"
-    if any(map(is_glucose, header)) and not (recipe.label or recipe.window or labels or "label" in header):
-        return "glucose"
-    if header & {"date", "day"} and not header & {"time", "timestamp", "datetime"} and not recipe.step:
-        return "daily"
-    return "sensors"
 
 
 def _refuse_unknown_columns(job: Preparation) -> None:
@@ -160,12 +169,12 @@ def _arranged(frame: pl.DataFrame, job: Preparation) -> pl.DataFrame:
         frame = frame.with_columns(label=pl.lit(None, pl.String))
     if (
         job.recipe.thresholds
-        and job.recipe.kind != "glucose"
+        and not job.recipe.forecasts_glucose
         and not (frame["label"].count() or job.participant)
     ):
         raise UserError("There is no score to cut at --thresholds. Name its column with --label.")
     label, notes = unify(frame["label"])
-    job.notes += notes
+    job.notes += [*notes, *score_note(label)]
     roles = [name for name in ("participant", "label", "time") if name in frame]
     if frame.width == len(roles):
         raise UserError(f"{job.sources[0]} has no column of numbers to make a feature from.")
@@ -175,7 +184,10 @@ def _arranged(frame: pl.DataFrame, job: Preparation) -> pl.DataFrame:
 def _attributes(job: Preparation) -> pl.DataFrame | None:
     if not job.attributes:
         return None
-    frame = pl.concat(job.attributes, how="diagonal")
+    frame = stack(job.attributes)
+    frame = frame.select(column.name for column in frame if column.count())
+    if frame.width < 2:
+        return None
     return one_row_each(frame, Table.of("the attributes of the recordings", **frame.to_dict())).sort(
         "participant"
     )

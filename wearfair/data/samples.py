@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from wearfair.data import limits
 from wearfair.data.attributes import looks_demographic
+from wearfair.data.categories import columns_of, is_dates, with_found_levels, with_given_levels
 from wearfair.data.ids import ID_COLUMNS, match_ids
+from wearfair.data.missing_codes import without_codes
 from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key
 from wearfair.errors import UserError
@@ -113,7 +115,9 @@ def to_samples(
             note = f"Training sees {listed(odd)}. An attribute, a time or an id should not be a feature."
             table = replace(table, notes=(*table.notes, note))
         table = table.unified(columns.label)
-        classes = _classes(table, columns.label) if classes is None else classes
+        if classes is None:
+            classes = _classes(table, columns.label)
+            table = replace(table, notes=(*table.notes, *score_note(table.frame[columns.label])))
     elif classes is not None and columns.label in table.frame:
         table = table.unified(columns.label)
     samples = _assemble(table.frame, moments_of(table, columns), columns, features, table.notes)
@@ -177,21 +181,35 @@ def read_cells(
     if len({name_key(name) for name in roles}) < len(roles):
         raise UserError(f"The participant, label and time must be three columns, but are {listed(roles)}.")
     never = {name_key(name) for name in exclude}
-    required = [columns.participant, *([columns.label] if features is None else features)]
+    categories = columns_of(features or ())
+    levels = [feature for names in categories.values() for feature in names]
+    plain = [name for name in features or () if name not in levels]
+    required = [columns.participant, *([columns.label] if features is None else plain)]
     if columns.time != _USUAL.time:  # it was asked for by name, so file order is not what is meant
         required.append(columns.time)
     table = read_table(
         source,
         required=required,
-        optional=roles,
-        numbers=lambda name: name not in roles,
+        optional=[*roles, *categories, *levels],
+        numbers=lambda name: name not in roles and (name not in categories or name in plain),
+        words=lambda name: features is None and not looks_demographic(name),
         others=lambda name: features is None and name_key(name) not in never,
         file_column=columns.participant,
     )
     if table.frame.is_empty() and features is None:
         raise UserError(f"{table.name} has a header but no rows.")
     table.filled(columns.participant)
-    return table.unified(columns.participant, ids=True)
+    table, notes = table.unified(columns.participant, ids=True), list[str]()
+    table = replace(table, frame=without_codes(table.frame, notes), notes=(*table.notes, *notes))
+    if features is not None:
+        return with_given_levels(table, features)
+    words = [name for name, dtype in table.frame.schema.items() if dtype == pl.String and name not in roles]
+    if columns.time not in table.frame and (dates := [name for name in words if is_dates(table.frame[name])]):
+        raise UserError(
+            f"{table.name} has dates or times in column {dates[0]!r}. To order the rows by them, give "
+            f"--time-column '{dates[0]}'. Otherwise delete the column."
+        )
+    return with_found_levels(table, words, columns.participant) if words else table
 
 
 def moments_of(table: Table, columns: Columns) -> pl.Series | None:
@@ -254,6 +272,19 @@ def _codes(text: pl.Series, index: dict[str, int]) -> NDArray[np.int64]:
     if not index:
         return np.full(len(text), -1)
     return text.replace_strict(index, default=-1, return_dtype=pl.Int64).to_numpy(writable=True)
+
+
+def score_note(labels: pl.Series) -> list[str]:
+    """Numbers may be codes for classes, or a score that no one has cut yet."""
+    values = labels.drop_nulls().unique()
+    numbers = NumberReader().read([values], strict=False)[0]
+    if numbers.count() <= 5 or numbers.has_nulls():
+        return []
+    middle = np.nanmedian(NumberReader().read([labels], strict=False)[0].to_numpy())
+    return [
+        f"The label holds {len(values):,} different numbers, and each is a class of its own. If it is a "
+        f"score, cut it with `wearfair prepare`, as in --thresholds {middle:g}, which is its median."
+    ]
 
 
 def _classes(table: Table, column: str) -> list[str]:

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.values import as_text, name_key
+from wearfair.data.header import Row, count_subheaders
+from wearfair.data.values import as_text
 from wearfair.errors import UserError
 
 _TOTAL = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
-HEAD_ROWS = 200  # the header is looked for among this many rows
 
 
 @dataclass(frozen=True)
@@ -28,29 +28,16 @@ class Block:
 class Sheet:
     name: str
     header: Sequence[str]
-    blocks: Callable[[Collection[int]], Iterator[Block]]  # given the positions that should hold numbers
+    blocks: Callable[[Collection[int], bool], Iterator[Block]]  # given where numbers should be, and `ragged`
+    height: int  # roughly
     notes: list[str] = field(default_factory=list)
     escaped: bool = True  # whether text may carry the apostrophe that `write_table` puts before a formula
     continental: bool = False  # saved with semicolons, as where the comma is the decimal mark
     short_rows: dict[int, str] = field(default_factory=dict)  # the complaint, unless the row is a remark
-
-
-def find_header(rows: Sequence[Sequence[str | None]], expected: Collection[str]) -> tuple[int, int]:
-    """Which row is the header, and how many of the expected names it holds. Rows above it are titles."""
-    keys = {name_key(name) for name in expected}
-    filled = [[cell for cell in row if cell and cell.strip()] for row in rows]
-    sizes = sorted(len(cells) for cells in filled if cells) or [0]
-    typical = sizes[len(sizes) // 2]
-    found = []
-    for cells in filled:
-        found.append(len(keys.intersection(map(name_key, cells))))
-        if found[-1] >= 2 and len(cells) >= typical:  # no title is this wide, so look no further
-            break
-    if any(found):
-        best = max(range(len(found)), key=lambda index: (found[index], len(filled[index])))
-        return best, found[best]
-    enough = max(typical - 1, min(sizes[-1], 2))  # an index column has no name
-    return next((index for index, cells in enumerate(filled) if len(cells) >= enough), 0), 0
+    titles: Sequence[Row] = ()  # the rows above the header
+    has_header: bool = True  # if not, `header` is the first row of data, and `blocks` hold it too
+    ragged: bool = False  # known to leave out the empty cells at the end of a row
+    units: dict[str, str] = field(default_factory=dict)  # from a row of them under the header
 
 
 def positions(width: int) -> list[str]:
@@ -63,10 +50,11 @@ def holds_something(cells: pl.Series) -> NDArray[np.bool_]:
 
 
 def data_blocks(sheet: Sheet, numbers: Collection[int]) -> Iterator[Block]:
-    """The sheet's blocks without blank rows, repeats of the header, or remarks under the table."""
+    """The sheet's blocks without units, blank rows, repeats of the header, or remarks under the table."""
     held: list[Block] = []  # rows with only a first cell, which are remarks if no data follows them
     last_row = None
-    for block in sheet.blocks(numbers):
+    for index, block in enumerate(sheet.blocks(numbers, sheet.ragged)):
+        block = block if index else _without_subheaders(sheet, block)
         first, *rest = block.cells.get_columns()
         data = np.zeros(len(first), bool)
         for column in reversed(rest or [first]):
@@ -100,6 +88,19 @@ def data_blocks(sheet: Sheet, numbers: Collection[int]) -> Iterator[Block]:
             sheet.notes.append(f"Left out the remarks under the table in {sheet.name}, from row {row}.")
             return
         last_row = block.rows[-1]
+
+
+def _without_subheaders(sheet: Sheet, block: Block) -> Block:
+    if any(dtype != pl.String for dtype in block.cells.dtypes):
+        return block
+    if not (count := count_subheaders(block.cells.head(20).rows())):
+        return block
+    sheet.units.update(
+        {name: unit for name, unit in zip(sheet.header, block.cells.row(0), strict=True) if unit}
+    )
+    rows = " and ".join(map(str, block.rows[:count]))
+    sheet.notes.append(f"Left out row {rows} of {sheet.name}: units or questions, not data.")
+    return Block(block.cells[count:], block.rows[count:])
 
 
 def _whole(sheet: Sheet, blocks: Sequence[Block]) -> Iterator[Block]:

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,8 +14,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data import limits
+from wearfair.data.archives import first_bytes
 from wearfair.data.binary import frame_grid, parquet_grid, workbook_grid
 from wearfair.data.delimited import open_delimited
+from wearfair.data.memory import refuse_unless_it_fits
 from wearfair.data.sheet import Sheet, data_blocks, holds_something
 from wearfair.data.times import DateOrder, parse_times
 from wearfair.data.values import (
@@ -33,7 +35,7 @@ from wearfair.data.values import (
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 
-__all__ = ["TABLE_FILE", "Source", "Table", "read_header", "read_table", "write_table"]
+__all__ = ["TABLE_FILE", "Source", "Table", "read_table", "write_table"]
 
 
 class PandasFrame(Protocol):
@@ -45,6 +47,7 @@ Source = str | Path | pl.DataFrame | PandasFrame
 Choice = Callable[[str], bool]
 
 TABLE_FILE = re.compile(r"(.+?)(\.(csv|tsv|txt)(\.gz)?|\.(parquet|pq|xlsx|xlsm|xls))", re.I)
+_COPIES = 2  # of a table's cells, at the peak of what is done with them
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.\d+")
 
 
@@ -57,6 +60,9 @@ class Table:
     notes: tuple[str, ...]  # whatever was set aside
     rows: NDArray[np.int64]  # [rows], as a spreadsheet numbers them in their file
     files: tuple[tuple[int, str], ...]  # each file's first row in `frame`, and its name
+    units: Mapping[str, str] = field(
+        default_factory=dict
+    )  # of the columns, if a row under the header gave them
 
     @classmethod
     def of(cls, name: str, /, **columns: Any) -> "Table":
@@ -71,6 +77,10 @@ class Table:
     def slice(self, start: int, stop: int | None = None) -> "Table":
         files = tuple((first - start, name) for first, name in self.files)
         return replace(self, frame=self.frame[start:stop], rows=self.rows[start:stop], files=files)
+
+    def where(self, keep: pl.Series) -> "Table":
+        """Some of one file's rows."""
+        return replace(self, frame=self.frame.filter(keep), rows=self.rows[keep.to_numpy()])
 
     def error(self, row: int, column: str, problem: str) -> UserError:
         file = next(name for start, name in reversed(self.files) if start <= row)
@@ -115,24 +125,24 @@ def read_table(
     numbers: Choice = lambda _: False,
     others: Choice = lambda _: True,
     file_column: str | None = "participant",
-    skip_words: bool = False,
+    words: Choice = lambda _: False,
     width: int | None = None,
 ) -> Table:
     """Read a file, a folder of files or a data frame.
 
     `required` and `optional` columns are found whatever their case and spacing, and take the names given
     here. Any other column is kept if `others` accepts its name. Columns that `numbers` accepts are Float64,
-    and the rest trimmed text. With `skip_words`, one that holds no number at all is left out, not refused.
+    and the rest trimmed text. So is one that `words` accepts, if it holds no number at all.
     In a folder, a file without the required column `file_column` has its own name as that column.
     A `width` says that a text file has no header and that many columns, named "1", "2" and so on.
     """
-    request = _Request(required, optional, numbers, others, skip_words, width)
+    request = Request(required, optional, numbers, others, words, width)
     if not isinstance(source, str | os.PathLike):
         if not isinstance(source, pl.DataFrame) and not (
             hasattr(source, "iloc") and hasattr(source, "columns")
         ):
             raise UserError(f"Expected a path or a data frame, but got a {type(source).__name__}.")
-        return _read_grid(frame_grid(source, "the data frame"), request)
+        return read_sheet(frame_grid(source, "the data frame"), request)
     path = Path(source).expanduser()
     return _read_folder(path, request, file_column) if path.is_dir() else _read_file(path, request)
 
@@ -146,28 +156,21 @@ def _table_files(folder: Path) -> dict[Path, str]:
 
 
 @dataclass(frozen=True)
-class _Request:
-    required: Sequence[str]
-    optional: Sequence[str]
-    numbers: Choice
-    others: Choice
-    skip_words: bool
-    width: int | None
+class Request:
+    """Which columns to read, and how. `read_table` describes each part."""
 
-
-def read_header(path: Path, expected: Sequence[str]) -> list[str]:
-    """The names of a file's columns."""
-    with _open(path, expected, None) as sheet:
-        return [name.strip() for name in sheet.header]
+    required: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    numbers: Choice = lambda _: False
+    others: Choice = lambda _: True
+    words: Choice = lambda _: False
+    width: int | None = None
 
 
 @contextmanager
-def _open(path: Path, expected: Sequence[str], width: int | None) -> Iterator[Sheet]:
+def open_sheet(path: Path, expected: Sequence[str], width: int | None = None) -> Iterator[Sheet]:
     """A file is known by its first bytes, since names often mislead."""
-    if not path.is_file():
-        raise UserError(f"{path} is not a regular file." if path.exists() else f"There is no file {path}.")
-    with path.open("rb") as file:
-        magic = file.read(4)
+    magic = first_bytes(path, 4)
     if magic == b"PAR1":
         yield parquet_grid(path)
     elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -177,12 +180,12 @@ def _open(path: Path, expected: Sequence[str], width: int | None) -> Iterator[Sh
             yield sheet
 
 
-def _read_file(path: Path, request: _Request) -> Table:
-    with _open(path, [*request.required, *request.optional], request.width) as sheet:
-        return _read_grid(sheet, request)
+def _read_file(path: Path, request: Request) -> Table:
+    with open_sheet(path, [*request.required, *request.optional], request.width) as sheet:
+        return read_sheet(sheet, request)
 
 
-def _read_folder(folder: Path, request: _Request, file_column: str | None) -> Table:
+def _read_folder(folder: Path, request: Request, file_column: str | None) -> Table:
     files = _table_files(folder)
     if not files:
         raise UserError(f"{folder} holds no CSV, TSV, Parquet or Excel file.")
@@ -207,57 +210,91 @@ def _read_folder(folder: Path, request: _Request, file_column: str | None) -> Ta
         tables.append(replace(table, frame=frame, files=((height, table.name),)))
         height += frame.height
         limits.refuse_shape(folder, height, frame.width)
+        refuse_unless_it_fits(folder, 8 * height * frame.width)
     return Table(
         str(folder),
-        pl.concat([table.frame.select(tables[0].frame.columns) for table in tables], rechunk=False),
+        stack([table.frame.select(tables[0].frame.columns) for table in tables]),
         tuple(dict.fromkeys(note for table in tables for note in table.notes)),
         np.concatenate([table.rows for table in tables]),
         tuple(table.files[0] for table in tables),
     )
 
 
-def _read_grid(sheet: Sheet, request: _Request) -> Table:
-    def text(cells: pl.Series) -> pl.Series:
-        return unescape(as_text(cells)) if sheet.escaped else as_text(cells)
+def column_names(sheet: Sheet) -> list[str]:
+    if not sheet.has_header:
+        raise UserError(
+            f"{sheet.name} has no header: its first row holds {listed(sheet.header, 3)}. Add a row that "
+            f"names its {len(sheet.header)} columns, or name them for `wearfair prepare`, as in "
+            "--columns time,x,y,z."
+        )
+    return [
+        " ".join(name.split())
+        for name in _text(sheet, pl.Series(sheet.header, dtype=pl.String)).fill_null("")
+    ]
 
-    header = [" ".join(name.split()) for name in text(pl.Series(sheet.header, dtype=pl.String)).fill_null("")]
+
+def _text(sheet: Sheet, cells: pl.Series) -> pl.Series:
+    return unescape(as_text(cells)) if sheet.escaped else as_text(cells)
+
+
+def read_sheet(sheet: Sheet, request: Request) -> Table:
+    header = column_names(sheet)
     names = _choose_columns(sheet.name, header, request)
     numbers = dict.fromkeys(position for position, name in names.items() if request.numbers(name))
+    unproven = list(numbers)  # columns that have shown no number yet
     unnamed = [position for position, name in enumerate(header) if _UNNAMED.fullmatch(name)]
     reader = NumberReader(continental=sheet.continental)
     frames: list[pl.DataFrame] = []
-    rows = []
+    rows: list[NDArray[np.int64]] = []
     for block in data_blocks(sheet, set(numbers)):
         columns = block.cells.get_columns()
         if nameless := [position + 1 for position in unnamed if holds_something(columns[position]).any()]:
             sheet.notes.append(f"Left out column {', '.join(map(str, nameless))}, which has no name.")
         kept = {position: columns[position].rename(name) for position, name in names.items()}
         try:
-            if not frames and (words := [position for position in numbers if is_words(kept[position])]):
-                _refuse_words(kept[words[0]], request)
-                sheet.notes.append(f"Left out {listed(names[p] for p in words)}: words, not numbers.")
-                for position in words:
-                    del numbers[position], names[position], kept[position]
+            for position in unproven:
+                if is_words(kept[position]):
+                    _refuse_words(kept[position], request)
+                    del numbers[position]
             parsed = dict(zip(numbers, reader.read([kept[position] for position in numbers]), strict=True))
-            frames.append(pl.DataFrame([parsed[p] if p in parsed else text(kept[p]) for p in kept]))
+            frames.append(pl.DataFrame([parsed[p] if p in parsed else _text(sheet, kept[p]) for p in kept]))
         except CellError as error:
             raise _cell_error(sheet.name, block.rows[error.row], error.column, error.problem) from None
+        unproven = [position for position in unproven if position in parsed and not parsed[position].count()]
+        if not rows:
+            refuse_unless_it_fits(sheet.name, _COPIES * _row_bytes(frames[0]) * sheet.height)
         rows.append(block.rows)
     schema = {name: pl.Float64 if position in numbers else pl.String for position, name in names.items()}
-    frame = pl.concat(frames, rechunk=False) if frames else pl.DataFrame(schema=schema)
-    notes = tuple(dict.fromkeys(sheet.notes))
-    return Table(sheet.name, frame, notes, np.concatenate(rows or [np.arange(0)]), ((0, sheet.name),))
+    return Table(
+        sheet.name,
+        stack(frames) if frames else pl.DataFrame(schema=schema),
+        tuple(dict.fromkeys(sheet.notes)),
+        np.concatenate(rows or [np.arange(0)]),
+        ((0, sheet.name),),
+        {name: sheet.units[sheet.header[p]] for p, name in names.items() if sheet.header[p] in sheet.units},
+    )
 
 
-def _refuse_words(cells: pl.Series, request: _Request) -> None:
-    wanted = cells.name in request.required
-    if wanted or not request.skip_words:
-        advice = "Correct it" if wanted else "Delete the column, or make it an attribute or the time column"
+def stack(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One under another. A column of words may be empty, and so not yet text, in some of them."""
+    return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
+
+
+def _row_bytes(frame: pl.DataFrame) -> float:
+    texts = sum(dtype == pl.String for dtype in frame.dtypes)  # each has 16 bytes besides its letters
+    return frame.estimated_size() / max(1, frame.height) + 16 * texts + 8
+
+
+def _refuse_words(cells: pl.Series, request: Request) -> None:
+    if not request.words(cells.name):
         text = as_text(cells)
+        advice = (
+            "Correct it" if cells.name in request.required else "Delete the column, or make it an attribute"
+        )
         refuse_first(~is_missing(text), text, f"is not a number, and nor is the rest of its column. {advice}")
 
 
-def _choose_columns(file: str, header: list[str], request: _Request) -> dict[int, str]:
+def _choose_columns(file: str, header: list[str], request: Request) -> dict[int, str]:
     """The name under which each position is kept."""
     wanted = [*request.required, *request.optional]
     exact, loose = set(wanted), {name_key(name): name for name in reversed(wanted)}

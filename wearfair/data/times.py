@@ -9,8 +9,8 @@ from wearfair.data.values import CellError, NumberReader, is_missing, refuse_fir
 
 DateOrder = Literal["day-first", "month-first"]
 
-_CLOCK = r"(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?\s*(?<half>[ap]\.?m\.?)?"
-_ZONE = r"\s*(?<zone>z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?"
+_CLOCK = r"(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?\s*(?<half>[ap]\.?\s?m\.?)?"
+_ZONE = r"\s*(?<zone>z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone_hour>\d\d?):?(?<zone_minute>\d\d)?)?"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
     r"(?<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/.\s])\s*"
@@ -19,7 +19,7 @@ _DATE = (
 _STAMP = rf"^{_DATE}(?:(?:t|_|,?\s+(?:at\s+)?){_CLOCK}{_ZONE})?$"
 _MONTH_NAMES = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES, 1)}
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d+)?)?(Z| ?[-+]\d\d:?\d\d)?)?")
 _SLICE = 250_000  # rows taken apart at a time, since the parts take far more memory than the text
 _ADVICE = "Write dates as 2024-03-31 or 2024-03-31 14:05:00"
 
@@ -49,10 +49,16 @@ def parse_times(text: pl.Series, order: DateOrder | None = None) -> pl.Series:
         raise CellError(error.row, error.column, problem) from None
 
 
+def without_zone(text: pl.Series) -> pl.Series:
+    """Times as the clock on the wall showed them."""
+    return text.str.replace(rf"(?i)(:\d\d(?:[.,]\d+)?(?:\s*[ap]m)?){_ZONE}$", "${1}")
+
+
 def parse_days(text: pl.Series, order: DateOrder | None = None) -> pl.Series:
     """The calendar day as it is written, whatever the clock and zone after it. 20240331 is a day too."""
-    local = text.str.replace(rf"(?i)(:\d\d(?:[.,]\d+)?(?:\s*[ap]m)?){_ZONE}$", "${1}")
-    times = parse_times(local.str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", "${1}-${2}-${3}"), order)
+    times = parse_times(
+        without_zone(text).str.replace(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", "${1}-${2}-${3}"), order
+    )
     if times.dtype == pl.Float64:
         refuse_first(times.is_not_null(), text, f"is not a date. {_ADVICE}")
     return times.cast(pl.Datetime("us")).dt.truncate("1d")
@@ -62,7 +68,8 @@ def _machine_written(text: pl.Series) -> pl.Series | None:
     """The quick way, for a column of plain numbers or of one ISO 8601 pattern."""
     if match := _ISO.fullmatch(text[text.is_not_null().arg_max() or 0]):
         between, seconds, zone = match.groups()
-        clock = f"{between}%H:%M{':%S%.f' if seconds else ''}{'%#z' if zone else ''}" if between else ""
+        offset = "" if not zone else " %#z" if zone.startswith(" ") else "%#z"
+        clock = f"{between}%H:%M{':%S%.f' if seconds else ''}{offset}" if between else ""
         times = text.str.to_datetime(f"%Y-%m-%d{clock}", time_unit="us", strict=False, cache=False)
         plausible = not (times.dt.year() < 1000).any()
     else:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import polars as pl
 
 # "none" is a real answer to many questions, so it means "missing" only where a number is expected.
@@ -12,7 +13,9 @@ MISSING = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "--", "â
 _WORDS = dict.fromkeys((*MISSING, "none", "missing")) | {"true": "1", "false": "0"}
 
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(MARK\d{3})+"
-_EITHER = "could be a fraction or thousands. Save it with commas between cells, and no mark for thousands"
+_EITHER = "could be a fraction or thousands. Write thousands with no mark (1204), or add a 0 to a fraction"
+_VALUE = re.compile(r"[-+âˆ’]?[.,]?\d[\d\s.,:+-]*(e[-+]?\d+)?$|\d+[-/.]\d+[-/.]\d+", re.IGNORECASE)
+_REPAIR = "Write the number that it stands for. Empty the cell only if nothing was measured"
 _FORMULA = r"'*[=+\-@][\s\S]"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 
@@ -36,6 +39,21 @@ def id_key(text: str) -> str:
     if not text.isascii():
         text = re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", unicodedata.normalize("NFKC", text))
     return _without_point(text).casefold()
+
+
+def loose_key(name: str) -> str:
+    """An id without what a spreadsheet takes from it, which saves `007` as `7`."""
+    return re.sub(r"^0*(\d+)$", r"\1", id_key(name))
+
+
+def words_of(name: str) -> list[str]:
+    """`logId`, `Log ID` and `log_id` are all `log` and `id`."""
+    return re.findall(r"[^\W_]+", id_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, a date or a time, and so hardly a name."""
+    return bool(_VALUE.match(cell.strip()))
 
 
 def name_key(name: str) -> str:
@@ -118,6 +136,11 @@ class NumberReader:
     def _learn(self, columns: Sequence[pl.Series]) -> None:
         text = self._tidy(pl.concat([as_text(column) for column in columns]))
         self.marks.update(mark for mark in ".," if _shows_decimal(text, mark))
+        if not self.marks:
+            tidied = [self._tidy(as_text(column)) for column in columns]
+            for group, mark in (".,", ",."):
+                if any(_shows_thousands(column, group) for column in tidied):
+                    self.marks.add(mark)
 
     def _quick(self, cells: pl.Series) -> pl.Series | None:
         """The numbers, if every cell is a finite number that is written plainly, or missing."""
@@ -150,8 +173,8 @@ class NumberReader:
         numbers = plain.cast(pl.Float64, strict=False)
         if strict:
             unread = numbers.is_null() & text.is_not_null()
-            refuse_first(unread, original, "is not a number. Correct it, or leave the cell empty")
-            refuse_first(numbers.is_infinite(), original, "is infinite. Leave the cell empty")
+            refuse_first(unread, original, f"is not a number. {_REPAIR}")
+            refuse_first(numbers.is_infinite(), original, f"is infinite. {_REPAIR}")
         return numbers.fill_nan(None)
 
     def _with_point(self, text: pl.Series, strict: bool) -> pl.Series:
@@ -178,6 +201,16 @@ def _shows_decimal(cells: pl.Series, mark: str) -> bool:
     either = cells.str.contains(_THOUSANDS.replace("MARK", f"[{mark}]") + "$")
     millions = cells.str.contains(rf"^[-+]?\d{{1,3}}([{other}]\d{{3}}){{2,}}$")
     return bool(((fraction & ~either) | millions).any())
+
+
+def _shows_thousands(cells: pl.Series, mark: str) -> bool:
+    """Whether numbers such as 1,204 stand among whole ones, such as 469, that only thousands are near."""
+    grouped = cells.filter(cells.str.contains(_THOUSANDS.replace("MARK", f"[{mark}]") + "$"))
+    if grouped.is_empty():
+        return False
+    whole = cells.filter(cells.str.contains(r"^[1-9]\d{0,2}$")).cast(pl.Int64)
+    leading = grouped.str.extract(r"(\d+)").cast(pl.Int64)
+    return bool(len(whole) and np.median(whole) >= max(100, 10 * np.median(leading)))
 
 
 def is_words(cells: pl.Series) -> bool:
@@ -207,7 +240,7 @@ def unify(text: pl.Series, *, ids: bool = False) -> tuple[pl.Series, list[str]]:
     missing = () if ids else set(MISSING) - ({"-"} if "+" in values else set())
     spellings: dict[str, list[str]] = {}
     for value in values:
-        spellings.setdefault(id_key(value) if ids else value_key(value), []).append(value)
+        spellings.setdefault(loose_key(value) if ids else value_key(value), []).append(value)
     changes: dict[str, str | None] = {}
     merged = []
     for key, group in spellings.items():

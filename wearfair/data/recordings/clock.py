@@ -1,5 +1,6 @@
 """Times as whole microseconds: since 1970 where a recording has dates, else on its own clock."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
 from wearfair.data.tables import Table
+from wearfair.data.times import parse_times, without_zone
 from wearfair.data.values import name_key
 from wearfair.errors import UserError
 
 Micros = NDArray[np.int64]
 
 _UNITS = {"ms": 1e3, "us": 1.0, "ns": 1e-3, "s": 1e6}
+_WRITTEN_UNITS = _UNITS | {"μs": 1.0, "sec": 1e6, "seconds": 1e6, "min": 60e6, "minutes": 60e6, "h": 3600e6}
 _SERIAL_2000 = 36_526
 _YEAR_2000, _YEAR_2100 = 946_684_800 * SECOND, 4_102_444_800 * SECOND
 
@@ -31,6 +34,25 @@ def unix_unit(numbers: pl.Series) -> float | None:
     return next((unit for unit in _UNITS.values() if _YEAR_2000 <= middle * unit < _YEAR_2100), None)
 
 
+def is_unix_time(numbers: pl.Series) -> bool:
+    low, high = (unix_unit(pl.Series([end], dtype=pl.Float64)) for end in (numbers.min(), numbers.max()))
+    return low is not None and low == high
+
+
+def local_times(table: Table, clock: Clock, recipe: Recipe, notes: list[str]) -> Micros:
+    """The table's times as its wearer's clock showed them: by the recipe's zone, or else as written."""
+    if not clock.zoned:
+        return clock.times
+    if recipe.timezone:
+        times = as_column(clock.times, dated=True, zoned=True)
+        return to_clock(times, False, recipe.timezone, table.name).to_numpy()
+    written = parse_times(without_zone(table.frame["time"]), recipe.date_order)
+    local = written.to_physical().to_numpy() if written.dtype.is_temporal() else clock.times
+    if (local == clock.times).all():
+        notes.append("Days and times of day are UTC's. For the wearers' own, give a --timezone.")
+    return local
+
+
 def read_clock(table: Table, written_as: str, recipe: Recipe) -> Clock:
     """The table's `time`, a column that its file calls `written_as`."""
     table = table.with_frame(table.frame["time"].rename(written_as).to_frame())
@@ -42,8 +64,8 @@ def read_clock(table: Table, written_as: str, recipe: Recipe) -> Clock:
     if table.frame[written_as].head(1).str.contains(":").any():  # a clock's reading goes round at midnight
         midnights = np.cumsum(np.diff(numbers, prepend=numbers[0]) < -43_200)
         return Clock(np.rint(numbers * SECOND).astype(np.int64) + midnights * DAY, False, False)
-    suffix = name_key(written_as).rstrip(")").removeprefix("timestamp").removeprefix("time").lstrip("(")
-    unit = _UNITS.get(recipe.time_unit or suffix) or unix
+    suffix = re.sub(r"^time(stamp)?|\W", "", name_key(table.units.get(written_as, written_as)))
+    unit = _WRITTEN_UNITS.get(recipe.time_unit or suffix) or unix
     if unit is None:
         if len(numbers) and _SERIAL_2000 < numbers.min() <= numbers.max() < 2 * _SERIAL_2000:
             problem = "it may be a spreadsheet's day number. Format the column as dates, or give --time-unit"

@@ -1,24 +1,29 @@
 """Empatica E4 folders: skin conductance, heart beats, temperature and motion."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from wearfair.data.archives import size_of
 from wearfair.data.recordings.clock import Clock, Micros, read_clock
-from wearfair.data.recordings.job import Preparation, stem
+from wearfair.data.recordings.files import is_table, stem, unzipped, walk
+from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.labels import Recording, classify
 from wearfair.data.recordings.recipe import SECOND
 from wearfair.data.recordings.timeline import Timeline
 from wearfair.data.recordings.windows import Features, Floats, Windows, cut, everything, level, spans
-from wearfair.data.tables import Table, read_table
+from wearfair.data.tables import Table, open_sheet, read_table
 from wearfair.errors import UserError
 
 _COUNTS_PER_G = 64
 _TONIC_HZ, _NOISE_HZ = 0.05, 1.0  # skin conductance responses lie between these
 _LEAST_RESPONSE = 0.01  # microsiemens
 _LEAST_BEATS = 3
+_SETTLING = 2  # seconds that skin conductance takes to climb from the 0 with which a session opens
+_SENSOR = re.compile(r"(?<![^\W_])(EDA|BVP|ACC|IBI|HR|TEMP|TAGS)(?![^\W_])")
 
 
 @dataclass(frozen=True)
@@ -29,25 +34,51 @@ class _Signal:
     zoned: bool
 
 
-def is_session(path: Path) -> bool:
-    return stem(path).lower() == "eda"
+def sensor_of(path: Path) -> str | None:
+    """`EDA` for `EDA.csv`, `eda_S02.csv` and `S02 EDA.csv`."""
+    match = _SENSOR.search(stem(path).upper())
+    return match[1] if match and is_table(path) else None
+
+
+def is_e4_signal(path: Path) -> bool:
+    """An E4's file has one column of EDA and no header, unlike a table that is merely named EDA.csv."""
+    with open_sheet(path, ()) as sheet:
+        return not sheet.has_header and len("".join(sheet.header[1:]).strip()) == 0
+
+
+def _beside(eda: Path, paths: list[Path]) -> dict[str, Path]:
+    """For each sensor, the file named like this EDA file, or else the only one in the folder."""
+    found = {}
+    for sensor in set(filter(None, map(sensor_of, paths))):
+        own = [path for path in paths if sensor_of(path) == sensor]
+        alike = [path for path in own if _SENSOR.sub("EDA", stem(path).upper()) == stem(eda).upper()]
+        if alike or (len(own) == 1 and sum(sensor_of(path) == "EDA" for path in paths) == 1):
+            found[sensor] = (alike or own)[0]
+    return found
 
 
 def read_e4(job: Preparation) -> pl.DataFrame:
     length, step = spans(job.recipe, "30s")
     timeline = Timeline(job)
-    for file in job.files(is_session, "E4 folder (one with an EDA.csv)"):
+    folders: dict[Path, list[Path]] = {}
+    for path in (
+        path for source in job.sources for path in walk(source.parent if is_table(source) else source)
+    ):
+        folders.setdefault(path.parent, []).append(path)
+    for file in job.files(lambda path: sensor_of(path) == "EDA", "E4 folder (one with an EDA.csv)"):
         folder = file.path.parent
-        paths = {stem(path).upper(): path for path in folder.iterdir()}
-        eda = _signal(file.path, 1, job)
+        paths = _beside(file.path, folders[folder])
+        eda = _with_contact(_signal(file.path, 1, job))
         signals = {"EDA": eda}
         for name, width in (("TEMP", 1), ("HR", 1), ("BVP", 1), ("ACC", 3), ("IBI", 2)):
-            signals[name] = _signal(paths.get(name, folder / f"{name}.csv"), width, job)
+            signals[name] = _signal(paths.get(name), width, job)
+            if not len(signals[name].times):
+                job.notes.append(f"{folder} has no readings of {name}, so those features are empty.")
             if len(signals[name].times) and signals[name].zoned != eda.zoned:
                 raise UserError(f"{paths[name]} and {file.path} don't write their start time the same way.")
         windows = cut(eda.times, length, step, str(folder))
-        alone = len(file.inside.parts) == 1 and "participant" not in file.fields
-        who = job.participant or (folder.resolve().name if alone else file.owner)
+        named = _SENSOR.sub("", stem(file.path).upper()).strip("-_ ")
+        who = job.people.of_file(file, name=named or unzipped(folder.resolve().name))
         origin = int(eda.times[0]) if len(eda.times) else 0
         recording = Recording(who, str(folder), origin, True, eda.zoned, _tags(paths.get("TAGS"), job))
         label = None
@@ -59,7 +90,7 @@ def read_e4(job: Preparation) -> pl.DataFrame:
 
 
 def _read(path: Path | None, width: int, job: Preparation) -> Table | None:
-    if path is None or not path.exists() or path.stat().st_size < 8:
+    if path is None or size_of(path) < 8:
         return None
     table = read_table(path, width=width)
     job.notes += table.notes
@@ -77,14 +108,28 @@ def _clock(table: Table, job: Preparation) -> Clock:
 
 def _tags(path: Path | None, job: Preparation) -> Micros | None:
     table = _read(path, 1, job)
-    return None if table is None else _clock(table, job).times
+    if table is None:
+        return None
+    tags = _clock(table, job).times
+    if (backwards := np.diff(tags) < 0).any():  # then no one can say which press is the third
+        row = table.rows[backwards.argmax() + 1]
+        job.notes.append(f"No label uses the tags of {path}: row {row} is earlier than the one above it.")
+        return None
+    return tags
 
 
-def _signal(path: Path, width: int, job: Preparation) -> _Signal:
+def _with_contact(eda: _Signal) -> _Signal:
+    """A conductance of 0 is no contact with the skin."""
+    values = np.where(eda.values > 0, eda.values, np.nan)
+    if eda.values.size and eda.values[0, 0] == 0:
+        values[:, : round(_SETTLING * eda.rate)] = np.nan
+    return replace(eda, values=values)
+
+
+def _signal(path: Path | None, width: int, job: Preparation) -> _Signal:
     """The first row holds the start. The second holds the rate, but in IBI.csv each beat has a time."""
     table = _read(path, width, job)
     if table is None or table.frame.height < 3:
-        job.notes.append(f"{path} is missing or has no readings, so its features are empty.")
         return _Signal(np.arange(0), np.zeros((width, 0)), 4, False)
     start, body = _clock(table.slice(0, 1), job), table.slice(1)
     values = np.stack([body.numbers(name).to_numpy() for name in body.frame.columns])
@@ -125,11 +170,11 @@ def _low_pass(eda: _Signal, hertz: float) -> Floats:
     """The filter runs forwards only, since the usual zero-phase one would look ahead."""
     from scipy import signal
 
-    values = pl.Series(eda.values[0], nan_to_null=True).forward_fill().fill_null(0).to_numpy()
+    values = pl.Series(eda.values[0], nan_to_null=True).forward_fill().backward_fill().to_numpy()
     if not len(values):
         return values
     sections = signal.butter(2, min(hertz, 0.45 * eda.rate), fs=eda.rate, output="sos")
-    slow: Floats = signal.sosfilt(sections, values - values[0]) + values[0]
+    slow: Floats = signal.sosfilt(sections, values - values[0]) + values[0] + 0 * eda.values[0]
     return slow
 
 

@@ -1,25 +1,22 @@
 """Continuous glucose monitors: what is known at a reading, and whether glucose runs high soon after it."""
 
 import math
-import re
 from pathlib import Path
 
 import polars as pl
 
-from wearfair.data.recordings.clock import as_column, read_clock
-from wearfair.data.recordings.job import File, Preparation, is_table, stem
+from wearfair.data.recordings.files import is_table, stem
+from wearfair.data.recordings.glucose_log import EVENTS, LEAST_MG_DL, read_log
+from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.ohio import read_ohio
 from wearfair.data.recordings.recipe import microseconds
 from wearfair.data.tables import read_table
-from wearfair.data.values import listed, name_key
+from wearfair.data.values import listed
 from wearfair.errors import UserError
 
-_MG_DL_PER_MMOL_L = 18.016
-_HYPER = 180.0  # mg/dL
 HORIZON = "2h"
+_HYPER = 180.0  # mg/dL
 _LONGEST_GAP = pl.duration(minutes=20)  # monitors read every 5 or 15 minutes
-_SHANGHAI_NAME = re.compile(r"(\d{4})_\d+_\d{8}")  # patient, visit and date
-_EVENTS = {"meal": ("dietaryintake", "meal", "carb"), "insulin": ("insulindosesc", "csiibolus", "bolus")}
 _SHANGHAI_ATTRIBUTES = {
     "Gender (Female=1, Male=2)": "sex",
     "Age (years)": "age",
@@ -31,69 +28,50 @@ _SHANGHAI_ATTRIBUTES = {
 }
 
 
-def is_glucose(column: str) -> bool:
-    return name_key(column).startswith(("cgm", "glucose", "sensorglucose", "historicglucose"))
-
-
-def _event(column: str) -> str | None:
-    letters = re.sub(r"\W", "", name_key(column))
-    return next((event for event, starts in _EVENTS.items() if letters.startswith(starts)), None)
-
-
 def read_glucose(job: Preparation) -> pl.DataFrame:
-    if job.labels:
+    if job.timed_labels or not (job.recipe.forecasts_glucose or job.labels or job.participant):
         raise UserError(
-            "Glucose takes its label from the readings that follow, so it has no use for --labels."
+            "Glucose takes its label from the readings that follow, or from --labels with one row for each "
+            "person and no dates. For other labels, give --kind sensors and a --window."
         )
     logs = []
     for file in job.files(lambda path: is_table(path) or path.suffix.lower() == ".xml", "glucose recordings"):
         if stem(file.path).lower().endswith("_summary"):
             job.attributes.append(_shanghai_attributes(file.path))
         else:
-            logs.append(read_ohio(file, job) if file.path.suffix.lower() == ".xml" else _read_log(file, job))
+            logs.append(read_ohio(file, job) if file.path.suffix.lower() == ".xml" else read_log(file, job))
     if not logs:
         raise UserError(f"{job.sources[0]} holds summaries but no glucose recordings.")
     if len({log["time"].dtype for log in logs}) > 1:
         raise UserError("Some of the recordings have a time zone and others have none. Prepare them apart.")
     log = pl.concat(logs, how="diagonal").sort("participant", "time", maintain_order=True)
-    readings = log.select("participant", "time", "glucose").drop_nulls()
+    readings = _distinct(log.select("participant", "time", "local", "glucose").drop_nulls(), job)
     if readings.is_empty():
         raise UserError(f"{job.sources[0]} holds no glucose readings.")
-    distinct = readings.unique(["participant", "time"], keep="first", maintain_order=True)
-    if repeats := readings.height - distinct.height:
-        job.notes.append(f"Left out {repeats:,} glucose readings that have the time of an earlier one.")
-    return _with_context(_windows(distinct, job), log)
-
-
-def _read_log(file: File, job: Preparation) -> pl.DataFrame:
-    """A table of readings, such as a Shanghai workbook, with a mark wherever a meal or insulin is logged."""
-    table, time_column = job.read(
-        file, numbers=is_glucose, only=lambda name: is_glucose(name) or _event(name) is not None
+    rows = _features(readings, job)
+    return _with_context(
+        _forecast(rows, readings, job) if job.recipe.forecasts_glucose else rows, log.drop("local")
     )
-    column = next(filter(is_glucose, table.frame.columns), None)
-    if column is None or "time" not in table.frame:
-        raise UserError(
-            f"{file.path} needs a column of times, and one whose name starts with 'glucose' or 'CGM'."
-        )
-    if table.frame.is_empty():
-        raise UserError(f"{file.path} has a header but no readings.")
-    clock = read_clock(table, time_column, job.recipe)
-    if not clock.dated:
-        raise table.error(0, time_column, "it is not a date. Glucose readings need the date and time of day")
-    glucose = table.frame[column] * (_MG_DL_PER_MMOL_L if "mmol" in column.lower() else 1)
-    if glucose.count() and glucose.quantile(0.9) < 35:  # type: ignore[operator]
-        problem = "the readings are too low for mg/dL. If they are in mmol/L, put that in the column's name"
-        raise table.error(glucose.is_not_null().arg_max() or 0, column, problem)
-    who = pl.col("participant")
-    if not job.participant and not file.fields and (match := _SHANGHAI_NAME.fullmatch(stem(file.path))):
-        who = pl.lit(match[1])
-    marks = {}
-    for event in _EVENTS:
-        logged = [pl.col(name) for name in table.frame.columns if _event(name) == event]
-        happened = [~entry.str.contains(r"(?i)^(0([.,]0*)?|-|/|n/?a|no|none|false)$") for entry in logged]
-        marks[event] = pl.any_horizontal(False, *happened).fill_null(False)
-    time = as_column(clock.times, dated=True, zoned=clock.zoned)
-    return table.frame.select(participant=who, time=time, glucose=glucose, **marks)
+
+
+def _distinct(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
+    """Exports that overlap repeat their readings. Where two differ, the higher is kept."""
+    glucose = pl.col("glucose")
+    distinct = readings.group_by("participant", "time", maintain_order=True).agg(
+        pl.col("local").first(), glucose.max(), differ=glucose.max() - glucose.min() > 1
+    )
+    for who, share, count in (
+        distinct.group_by("participant").agg(pl.mean("differ"), n=pl.sum("differ")).rows()
+    ):
+        if share > 0.25 and count > 2:
+            raise UserError(
+                f"{count:,} of the times of {who!r} have two different glucose readings. If these are "
+                "several people, say who is who with --participant-column or --pattern. If they are two "
+                "sensors on one person, prepare them apart."
+            )
+    if repeats := readings.height - distinct.height:
+        job.notes.append(f"Left out {repeats:,} glucose readings with the time of another that is no lower.")
+    return distinct.drop("differ")
 
 
 def _shanghai_attributes(path: Path) -> pl.DataFrame:
@@ -110,12 +88,38 @@ def _shanghai_attributes(path: Path) -> pl.DataFrame:
     return frame.unique("participant", keep="first", maintain_order=True).with_columns(sex)
 
 
-def _windows(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
-    """Features and a label at the first reading of each step, where glucose is not high already."""
+def _features(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
+    """What is known at the first reading of each step."""
+    glucose, time, local = pl.col("glucose"), pl.col("time"), pl.col("local")
+    summaries = {
+        f"{name}_{span}": rolling("time", span).over("participant")
+        for span in ("2h", "6h", "24h")
+        for name, rolling in (
+            ("mean", glucose.rolling_mean_by),
+            ("sd", glucose.rolling_std_by),
+            ("min", glucose.rolling_min_by),
+            ("max", glucose.rolling_max_by),
+        )
+    }
+    rows = readings.with_columns(**summaries).filter(
+        (time.to_physical() // microseconds(job.recipe.step or "1h")).is_first_distinct().over("participant")
+    )
+    for minutes in (15, 30, 60, 120, 1440):
+        then = readings.select("participant", time + pl.duration(minutes=minutes), then=glucose)
+        rows = rows.join_asof(
+            then, on="time", by="participant", strategy="nearest", tolerance="7m", check_sortedness=False
+        )
+        rows = rows.with_columns((glucose - pl.col("then")).alias(f"change_{minutes}m")).drop("then")
+    angle = (local.dt.hour() + local.dt.minute() / 60) * (2 * math.pi / 24)
+    return rows.with_columns(hour_sin=angle.sin(), hour_cos=angle.cos()).drop("local")
+
+
+def _forecast(rows: pl.DataFrame, readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
+    """The rows at which glucose is not high already, labelled by whether it soon is."""
     recipe, glucose, time = job.recipe, pl.col("glucose"), pl.col("time")
-    step, horizon = microseconds(recipe.step or "1h"), microseconds(recipe.horizon or HORIZON)
+    horizon = microseconds(recipe.horizon or HORIZON)
     threshold = recipe.thresholds[0] if recipe.thresholds else _HYPER
-    if threshold < 35:
+    if threshold < LEAST_MG_DL:
         raise UserError(f"The threshold {threshold:g} is too low for mg/dL. 10 mmol/L is 180 mg/dL.")
     calm, high = recipe.classes or ("no_hyper", "hyper")
     ahead = readings.with_columns(gap=time.diff().over("participant")).rolling(
@@ -129,44 +133,23 @@ def _windows(readings: pl.DataFrame, job: Preparation) -> pl.DataFrame:
     label = pl.when(watched).then(
         pl.when(pl.col("peak") > threshold).then(pl.lit(high)).otherwise(pl.lit(calm))
     )
-    summaries = {
-        f"{name}_{span}": rolling("time", span).over("participant")
-        for span in ("2h", "6h", "24h")
-        for name, rolling in (
-            ("mean", glucose.rolling_mean_by),
-            ("sd", glucose.rolling_std_by),
-            ("min", glucose.rolling_min_by),
-            ("max", glucose.rolling_max_by),
-        )
-    }
-    rows = readings.with_columns(**summaries).filter(
-        (time.to_physical() // step).is_first_distinct().over("participant")
-    )
     rows = rows.join(
         future.select("participant", "time", label=label), on=["participant", "time"], maintain_order="left"
     )
     if already := (rows["glucose"] > threshold).sum():
         job.notes.append(f"Left out {already:,} rows at which glucose is above {threshold:g} mg/dL already.")
-    rows = rows.filter(glucose <= threshold)
-    for minutes in (15, 30, 60, 120, 1440):
-        then = readings.select("participant", time + pl.duration(minutes=minutes), then=glucose)
-        rows = rows.join_asof(
-            then, on="time", by="participant", strategy="nearest", tolerance="7m", check_sortedness=False
-        )
-        rows = rows.with_columns((glucose - pl.col("then")).alias(f"change_{minutes}m")).drop("then")
-    angle = (time.dt.hour() + time.dt.minute() / 60) * (2 * math.pi / 24)
-    return rows.with_columns(hour_sin=angle.sin(), hour_cos=angle.cos())
+    return rows.filter(glucose <= threshold)
 
 
 def _with_context(rows: pl.DataFrame, log: pl.DataFrame) -> pl.DataFrame:
     """Add the hours since each kind of event, up to a day, and the last hours of whatever else was logged."""
     time, keys = pl.col("time"), ["participant", "time"]
-    for event in _EVENTS:
+    for event in EVENTS:
         logged = log.filter(event).select(*keys, last=time)
         rows = rows.join_asof(logged, on="time", by="participant", check_sortedness=False)
         hours = ((time - pl.col("last")).dt.total_seconds() / 3600).clip(upper_bound=24).fill_null(24)
         rows = rows.with_columns(hours.alias(f"hours_since_{event}")).drop("last")
-    for name in log.drop(*keys, "glucose", *_EVENTS).columns:
+    for name in log.drop(*keys, "glucose", *EVENTS).columns:
         entries = pl.concat([log.select(*keys, name).drop_nulls(), rows.select(keys)], how="diagonal").sort(
             keys
         )

@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.ids import ID_COLUMNS, loose_key, match_ids
+from wearfair.data.ids import ID_COLUMNS, columns_of_people, match_ids, person_columns
+from wearfair.data.missing_codes import without_codes
 from wearfair.data.recordings.clock import Micros, to_clock, unix_unit
+from wearfair.data.recordings.columns import time_columns
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
-from wearfair.data.tables import Table, read_table
+from wearfair.data.tables import Request, Table, column_names, open_sheet, read_sheet
 from wearfair.data.times import parse_days
-from wearfair.data.values import NumberReader, listed, refuse_first, value_key
+from wearfair.data.values import NumberReader, listed, loose_key, refuse_first, value_key
 from wearfair.errors import UserError
 
 _STARTS = ("start", "start_time", "start_date", "begin", "from", "onset")
@@ -38,6 +40,7 @@ def classify(table: Table, column: str, recipe: Recipe, notes: list[str] | None 
     cuts = [f"{cut:g}" for cut in recipe.thresholds]
     names = recipe.classes or [f"below_{cuts[0]}", *map("_to_".join, pairwise(cuts)), f"{cuts[-1]}_or_more"]
     scores = replace(table, frame=text.to_frame()).numbers(column)
+    scores = without_codes(scores.to_frame(), [] if notes is None else notes).to_series()
     bands = np.searchsorted(recipe.thresholds, scores.to_numpy(), side="right")
     classes = pl.Series(column, [None if name in ("", "-") else name for name in names], pl.String)
     return classes.gather(bands).set(scores.is_null(), None)
@@ -56,21 +59,35 @@ class Recording:
 
 
 class Labels:
-    """A file of labels, each for an interval, a day, or the moment at which it was asked."""
+    """A file of labels, each for an interval, a day, the moment at which it was asked, or a whole person."""
 
     def __init__(self, path: Path, recipe: Recipe, notes: list[str], participant: str | None = None) -> None:
         label = recipe.label or "label"
-        roles = [*recipe.participant_column, *ID_COLUMNS, *_STARTS, *_ENDS, *_DATES, "recording"]
-        table = read_table(path, required=[label], optional=roles, others=lambda _: False)
+        roles = [*recipe.participant_column, *_STARTS, *_ENDS, *_DATES, "recording"]
+        with open_sheet(path, [label, *roles, *ID_COLUMNS]) as sheet:
+            header = column_names(sheet)
+            others = {*person_columns(header), *time_columns(header), *header[:1]}
+            table = read_sheet(sheet, Request([label], roles, others=others.__contains__))
         notes += table.notes
+        names = [name for name in table.frame.columns if name != label]
         who, self._start, self._end, date = (
-            next((name for name in names if name in table.frame), "")
-            for names in ((*recipe.participant_column, *ID_COLUMNS), _STARTS, _ENDS, _DATES)
+            next((name for name in wanted if name in names), "")
+            for wanted in (
+                (*recipe.participant_column, *columns_of_people(names)),
+                _STARTS,
+                _ENDS,
+                (*_DATES, *time_columns(names)),
+            )
         )
         if not (self._start and self._end):
             self._start, self._end = date, ""
-        if not self._start:
-            raise UserError(f"{path} needs the columns 'start' and 'end', or the column 'date'.")
+        self.timed = bool(self._start)
+        unknown = [name for name in names if name not in (*roles, date)]
+        if not who and not self.timed:
+            if not unknown:
+                raise UserError(f"{path} needs a column 'participant', or 'start' and 'end', or 'date'.")
+            who = unknown[0]
+        self._possible_ids = table.frame[unknown[0]].drop_nulls().unique() if unknown and not who else None
         table = table.unified(who, ids=True) if who else table
         self._table, self._recipe, self._notes = table, recipe, notes
         self._classes = classify(table, label, recipe, notes)
@@ -90,6 +107,8 @@ class Labels:
             self._alike.setdefault(loose_key(owner), []).append(owner)
         self._used = np.zeros(table.frame.height, bool)
         self._bounds: dict[tuple[str, bool], pl.DataFrame] = {}
+        self._seen: dict[str, bool] = {}  # each participant, and whether the file has them
+        self._troubles: list[str] = []  # with tags
         self.longest = 0
         """The most microseconds from the start of a labelled row to the giving of its label."""
         self.intervals = bool(self._end)
@@ -105,7 +124,12 @@ class Labels:
             last, end_known = self._times(self._end, rows, recording)
             last, known = last + DAY * dates, known & end_known  # a last day counts in full
             if (backwards := known & (last < first)).any():
-                raise self._table.error(rows[backwards][0], self._end, "it is before the start")
+                problem = f"it is before the start, in {recording.name}"
+                error = self._table.error(rows[backwards][0], self._end, problem)
+                if recording.tags is None or not self._table.frame[self._end].str.contains(_TAG).any():
+                    raise error
+                self._troubles.append(f"{error} That label is not used there.")
+                known &= ~backwards
         elif dates:
             last = first + DAY
         else:
@@ -113,29 +137,65 @@ class Labels:
             known &= (first >= ends[index]) & (first - ends[index] < ends[index] - starts[index])
             first, last = starts[index], ends[index]
             self.longest = max(self.longest, 2 * int((last - first).max(initial=0)))
-        return self._join(rows[known], first[known], last[known], starts, ends)
+        return self._join(rows[known], first[known], last[known], starts, ends, recording.participant)
 
     def of_days(self, participant: str, days: Micros) -> pl.Series:
         """Each day's label. Clock times in the file only say which day is meant."""
         rows = self._rows_of(Recording(participant, "", 0, dated=True, zoned=False))
         first, last = (self._days(name)[rows] for name in (self._start, self._end or self._start))
-        return self._join(rows, first, last + DAY, days, days + DAY)
+        return self._join(rows, first, last + DAY, days, days + DAY, participant)
+
+    def of_people(self, participants: pl.Series) -> pl.Series:
+        """Each row's label, from a file with no times."""
+        table, labels = self._table, {}
+        for name in participants.unique().sort():
+            rows = self._rows_of(Recording(name, "", 0, dated=False, zoned=False))
+            if len(other := rows[self._codes[rows] != self._codes[rows[:1]]] if len(rows) else rows):
+                problem = f"{name!r} has another label in row {table.rows[rows[0]]}"
+                advice = "Keep one for each person, or add a column 'date', or 'start' and 'end'"
+                raise table.error(other[0], self._label, f"{problem}. {advice}")
+            labels[name] = self._classes[int(rows[0])] if len(rows) else None
+        if not any(labels.values()):
+            raise UserError(
+                f"{table.name} has no label for {listed(labels, 3)}: its column {self._who!r} holds "
+                f"{listed(self._owners, 3)}. Give it a column 'participant' with the ids of the recordings, "
+                "or the columns 'start' and 'end', or 'date'."
+            )
+        self._notes.append(f"{table.name} has no dates, so each label holds for all of a person's rows.")
+        if unlabelled := [name for name, label in labels.items() if label is None]:
+            self._notes.append(f"{table.name} has no label for {listed(unlabelled, 5)}.")
+        return participants.replace_strict(labels, return_dtype=pl.String).rename("label")
 
     def finish(self) -> None:
         """Say which labels met no window, and refuse a file none of whose labels did."""
+        self._notes += self._troubles
         idle = np.flatnonzero(~self._used & self._classes.is_not_null().to_numpy())
         if not len(idle):
             return
         who = f" for {self._owners[int(idle[0])]!r}" if self._who else ""
         problem = f"the label{who} covers no whole window of any recording"
         if not self._used.any():
-            advice = "and nor does any other. Check that ids, dates and time zones agree with the recordings"
-            raise self._table.error(idle[0], self._start, f"{problem}, {advice}")
+            raise self._table.error(
+                idle[0], self._start, f"{problem}, and nor does any other. {self._cause()}"
+            )
         rows = ", ".join(map(str, self._table.rows[idle[:5]])) + (", ..." if len(idle) > 5 else "")
         self._notes.append(f"{len(idle):,} labels in {self._table.name} cover no whole window (rows {rows}).")
 
+    def _cause(self) -> str:
+        """Why no label was used."""
+        if self._troubles:
+            return self._troubles[0].removesuffix(".")
+        if not any(self._seen.values()):
+            return f"The recordings are of {listed(self._seen, 3)}: use the same ids in both"
+        return "Check that it outlasts a window, and that its dates and time zone are the recordings'"
+
     def _rows_of(self, recording: Recording) -> NDArray[np.int64]:
         name = recording.participant
+        if self._possible_ids is not None and match_ids([name], self._possible_ids):
+            raise UserError(
+                f"Column {self._possible_ids.name!r} of {self._table.name} holds {name!r}. If it says whose "
+                "each label is, name it 'participant'. If the labels are everyone's, delete it."
+            )
         owners = [owner for owner in self._patterns if fnmatchcase(name.lower(), owner.lower())]
         owners += match_ids([name], self._alike.get(loose_key(name), ())).values()
         rows = np.sort(np.concatenate([np.arange(0), *(self._rows[owner] for owner in owners)]))
@@ -143,6 +203,7 @@ class Labels:
             path = Path(recording.name)
             fits = self._table.frame["recording"].gather(rows).is_in([str(path), path.name, path.stem])
             rows = rows[fits.fill_null(True).to_numpy()]
+        self._seen[name] = bool(owners)
         return rows
 
     def _days(self, column: str) -> Micros:
@@ -200,14 +261,16 @@ class Labels:
         ).astype(np.int64)
         known = tag < len(anchors)
         if not known.all():
-            self._notes.append(
-                f"{recording.name} has {len(anchors) - 1} tags, so no label there uses a later one."
+            self._troubles.append(
+                f"{recording.name} has no tags.csv with presses in order, so no label there uses a tag."
+                if recording.tags is None
+                else f"{recording.name} has {len(anchors) - 1} tags, so no label there uses a later one."
             )
         relative = anchors[np.where(known, tag, 0)] + bounds["offset"].to_numpy()
         return np.where(absolute, bounds["at"].fill_null(0).to_numpy(), relative), known
 
     def _join(
-        self, rows: NDArray[np.int64], first: Micros, last: Micros, starts: Micros, ends: Micros
+        self, rows: NDArray[np.int64], first: Micros, last: Micros, starts: Micros, ends: Micros, who: str
     ) -> pl.Series:
         source = np.full(len(starts), -1)
         self.longest = max(self.longest, int((last - first).max(initial=0)))
@@ -219,10 +282,9 @@ class Labels:
             if begin < stop:
                 earlier = source[begin:stop]
                 if len(clash := earlier[(earlier >= 0) & (codes[earlier] != codes[row])]):
+                    other = self._table.rows[clash[0]]
                     pair = listed(self._classes.gather([clash[0], row]))
-                    problem = (
-                        f"it covers the same time as row {self._table.rows[clash[0]]}, but they say {pair}"
-                    )
+                    problem = f"it covers the same time as row {other} for {who!r}, but they say {pair}"
                     raise self._table.error(row, self._label, f"{problem}. Keep one")
                 source[begin:stop], self._used[row] = row, True
         return self._classes.gather(pl.Series(source).set(pl.Series(source < 0), None)).rename("label")

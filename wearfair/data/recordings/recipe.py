@@ -22,21 +22,31 @@ from wearfair.data.times import DateOrder
 from wearfair.errors import UserError
 from wearfair.files import faults, read_document, write_atomically
 
-Kind = Literal["sensors", "e4", "daily", "glucose", "speech", "table"]
+Kind = Literal["sensors", "e4", "daily", "actigraphy", "glucose", "speech", "table"]
 
 SECOND = 1_000_000  # every time and span is a whole number of microseconds
-DAY = 86_400 * SECOND
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
-_TABLES = {"participant_column", "time_column", "date_order", "attribute", "drop", "label"}
+_TABLES = {
+    "participant_column",
+    "time_column",
+    "date_order",
+    "attribute",
+    "drop",
+    "label",
+    "columns",
+    "missing",
+}
 _ANY = {"format", "kind", "thresholds", "classes", "ignore_label"}
 _OPTIONS: dict[Kind, set[str]] = {
-    "sensors": _TABLES | {"pattern", "window", "step", "rate", "time_unit", "timezone"},
+    "sensors": _TABLES | {"pattern", "window", "step", "rate", "time_unit", "timezone", "keep"},
     "e4": {"pattern", "window", "step", "date_order", "label", "timezone"},
-    "daily": _TABLES | {"pattern", "window", "keep"},
-    "glucose": {"pattern", "step", "horizon", "participant_column", "time_column", "date_order"},
+    "daily": _TABLES | {"pattern", "window", "keep", "timezone"},
+    "actigraphy": _TABLES | {"pattern", "window", "time_unit", "timezone"},
+    "glucose": _TABLES | {"pattern", "step", "horizon", "glucose_column", "timezone"},
     "speech": {"pattern", "participant_column", "attribute", "label"},
-    "table": _TABLES,
+    "table": _TABLES | {"keep"},
 }
 
 
@@ -73,6 +83,7 @@ def _several(value: object) -> list[object]:
 
 Span = Annotated[str, AfterValidator(_span)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_several)]
+Numbers = Annotated[tuple[FiniteFloat, ...], BeforeValidator(_several)]
 
 
 class Recipe(BaseModel):
@@ -83,7 +94,9 @@ class Recipe(BaseModel):
     format: Literal[1] = 1
     kind: Kind | None = None
     pattern: str | None = None
+    columns: Names = ()
     participant_column: Names = ()
+    glucose_column: str | None = None
     time_column: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     date_order: DateOrder | None = None
@@ -93,23 +106,28 @@ class Recipe(BaseModel):
     step: Span | None = None
     horizon: Span | None = None
     label: str | None = None
-    thresholds: Annotated[tuple[FiniteFloat, ...], BeforeValidator(_several)] = ()
+    thresholds: Numbers = ()
     classes: Names = ()
     ignore_label: Names = ()
     attribute: Names = ()
     drop: Names = ()
     keep: Names = ()
+    missing: Numbers = ()
+
+    @property
+    def forecasts_glucose(self) -> bool:
+        return self.kind == "glucose" and not self.label
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if any(low >= high for low, high in pairwise(self.thresholds)):
             raise ValueError("thresholds must rise, as in 3,9")
-        cuts = len(self.thresholds) or int(self.kind == "glucose")
+        cuts = len(self.thresholds) or int(self.forecasts_glucose)
         if self.classes and self.kind and len(self.classes) != cuts + 1:
             raise ValueError(
                 f"{len(self.classes)} classes need {len(self.classes) - 1} thresholds, not {cuts}"
             )
-        if self.kind == "glucose" and cuts > 1:
+        if self.forecasts_glucose and cuts > 1:
             raise ValueError("glucose takes one threshold, in mg/dL")
         given = self.model_dump(exclude_defaults=True).keys()
         if self.kind and (idle := sorted(given - _ANY - _OPTIONS[self.kind])):

@@ -8,94 +8,92 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.recordings.clock import Clock, Micros, read_clock
-from wearfair.data.recordings.job import File, Preparation, is_table
+from wearfair.data.recordings.actigraphy import counts_column, is_actigraphy
+from wearfair.data.recordings.clock import Micros
+from wearfair.data.recordings.devices import FITABASE_WITHIN_DAYS
+from wearfair.data.recordings.files import File, is_table
+from wearfair.data.recordings.job import Export, Preparation
 from wearfair.data.recordings.labels import Recording
-from wearfair.data.recordings.recipe import SECOND
+from wearfair.data.recordings.recipe import DAY, SECOND
 from wearfair.data.recordings.timeline import Timeline
+from wearfair.data.recordings.tracks import Indices, by_participant, in_order
+from wearfair.data.recordings.wear import STILL, is_movement, stillness, unworn
 from wearfair.data.recordings.windows import Features, Floats, Windows, cut, everything, spans
-from wearfair.data.tables import Table
+from wearfair.data.values import is_missing, listed
 from wearfair.errors import UserError
 
 
 def read_sensors(job: Preparation) -> pl.DataFrame:
-    length, step = spans(job.recipe, "30s")
     timeline = Timeline(job)
     layouts: dict[frozenset[str], Path] = {}
+    wordy = []
     for file in job.files(is_table, "tables"):
-        table, time_column = job.read(file)
-        channels = [name for name, dtype in table.frame.schema.items() if dtype == pl.Float64]
+        with job.open(file) as export:
+            reason = export.column("not_worn")
+            rows = job.read(export, text=reason)
+        if job.recipe.rate and "time" in rows.table.frame:
+            job.notes.append(f"Timed the rows by --rate, not by column {rows.time_column!r}.")
+        clock = None if job.recipe.rate else job.clock(rows)
+        job.check_people(rows, clock.times if clock else None)
+        frame = job.features(rows, kept=reason)
+        if reason and reason in frame:
+            frame = frame.with_columns(pl.when(is_missing(frame[reason])).then(pl.selectors.float()))
+        channels = [name for name, dtype in frame.schema.items() if dtype == pl.Float64]
+        if not channels and export.device.name:  # its other files may have some
+            wordy.append(file.path.name)
+            continue
         if not channels:
             raise UserError(f"{file.path} has no column of readings. Leave it out with --pattern.")
-        if 10 < table.frame.height < 2 * table.frame["participant"].n_unique():
-            raise UserError(
-                f"Nearly every row of {file.path} would be another person. If its id column only numbers the "
-                "rows, leave it out with --drop."
-            )
-        clock = _clock(table, time_column, job)
         layouts.setdefault(frozenset(channels), file.path)
         if len(layouts) > 1 and "sensor" not in file.fields and not (clock and clock.dated):
             raise UserError(
                 f"{file.path} and {next(iter(layouts.values()))} have different columns. If they were "
                 "recorded side by side, mark what tells them apart with {sensor} in --pattern."
             )
-        people = (
-            table.frame.select("participant").with_row_index().group_by("participant", maintain_order=True)
-        )
-        for who, index in zip(*people.agg("index"), strict=True):
-            rows, times = _in_order(table, index.to_numpy(), clock, time_column, job)
+        length, step = spans(job.recipe, export.device.window)
+        for who, index in by_participant(frame):
+            if clock:
+                index = in_order(rows, index, clock, job)
+                times = clock.times[index]
+            else:
+                times = np.rint(np.arange(len(index)) * (SECOND / (job.recipe.rate or 1))).astype(np.int64)
+            if not len(times):
+                continue
             _refuse_sparse(times, length, file)
-            windows = cut(times, length, step, table.name)
+            windows = cut(times, length, step, rows.table.name)
+            off = _unworn(export, frame.select(channels), index, times, windows)
+            if off.any():
+                job.notes.append("Long spells without any movement are missing: the device was not worn.")
             prefix = f"{file.fields['sensor']}_" if "sensor" in file.fields else ""
             features: Features = {}
-            for name, values in _signals(table.frame, channels, rows):
-                features |= windows.measure(prefix + name, times, values, everything)
-            label = (
-                _common(table.frame["label"].gather(rows), times, windows) if "label" in table.frame else None
-            )
+            for name, values in _signals(frame, channels, index):
+                worn = np.where(off, np.nan, values) if off.any() else values
+                features |= windows.measure(prefix + name, times, worn, everything)
+            label = _common(frame["label"].gather(index), times, windows) if "label" in frame else None
             dated, zoned = (clock.dated, clock.zoned) if clock else (False, False)
-            recording = Recording(who, table.name, int(times[0]), dated, zoned)
+            recording = Recording(who, rows.table.name, int(times[0]), dated, zoned)
             session = "".join(str(file.path).rsplit(file.fields.get("sensor", "\0"), 1))
             timeline.add(recording, windows, features, label, session)
+    if wordy and not layouts:
+        raise UserError(f"{listed(wordy, 3)} has no column of readings that is a feature. See --keep.")
     return timeline.samples()
 
 
-def _clock(table: Table, time_column: str, job: Preparation) -> Clock | None:
-    if job.recipe.rate:
-        if "time" in table.frame:
-            job.notes.append(f"Timed the rows by --rate, not by column {time_column!r}.")
-        return None
-    if "time" not in table.frame:
-        raise UserError(
-            f"{table.name} has no column of times. Name it with --time-column, or give the readings a second "
-            "with --rate. If its rows are samples already, give --kind table."
-        )
-    return read_clock(table, time_column, job.recipe)
-
-
-def _in_order(
-    table: Table, rows: NDArray[np.uint32], clock: Clock | None, time_column: str, job: Preparation
-) -> tuple[NDArray[np.uint32], Micros]:
-    """One participant's rows by time, and those times."""
-    if clock is None:
-        return rows, np.rint(np.arange(len(rows)) * (SECOND / (job.recipe.rate or 1))).astype(np.int64)
-    times = clock.times[rows]
-    steps = np.diff(times)
-    if (steps >= 0).all():
-        return rows, times
-    if (steps <= 0).all():
-        return rows[::-1], times[::-1]
-    first_back = rows[1:][steps < 0][0]
-    rows = rows[np.argsort(times, kind="stable")]
-    if (np.diff(clock.times[rows]) == 0).any():
-        fresh = table.frame[rows].to_struct().is_first_distinct().to_numpy()
-        if not fresh.all():
-            job.notes.append(f"Left out {(~fresh).sum():,} rows of {table.name} that repeat earlier ones.")
-        rows = rows[fresh]
-        if not clock.dated and (np.diff(clock.times[rows]) == 0).any():
-            problem = "time starts again here. Put each recording in a file of its own, or give --rate"
-            raise table.error(first_back, time_column, problem)
-    return rows, clock.times[rows]
+def _unworn(
+    export: Export, channels: pl.DataFrame, index: Indices, times: Micros, windows: Windows
+) -> NDArray[np.bool_]:
+    """For devices whose stillness is known to mean that, judged at the end of a reading's first window."""
+    least, names = STILL, channels.columns
+    if export.banner and export.banner.raw:
+        values = stillness(times, [channels[name].gather(index).to_numpy() for name in names[:3]])
+    elif (export.banner or is_actigraphy(export.header)) and (counts := counts_column(names)):
+        values = channels[counts].gather(index).to_numpy()
+    elif export.device is FITABASE_WITHIN_DAYS and is_movement(names[0]):  # a night has no steps either
+        least, values = DAY, channels[names[0]].gather(index).to_numpy()
+    else:
+        return np.zeros(len(times), bool)
+    deadlines = np.append(windows.ends, 0)[np.searchsorted(windows.ends, times, side="right")]
+    return unworn(times, values, deadlines, least)
 
 
 def _refuse_sparse(times: Micros, length: int, file: File) -> None:
@@ -107,9 +105,7 @@ def _refuse_sparse(times: Micros, length: int, file: File) -> None:
         )
 
 
-def _signals(
-    frame: pl.DataFrame, channels: Sequence[str], rows: NDArray[np.uint32]
-) -> Iterator[tuple[str, Floats]]:
+def _signals(frame: pl.DataFrame, channels: Sequence[str], rows: Indices) -> Iterator[tuple[str, Floats]]:
     """Each channel, and the magnitude of each three that are named as the x, y and z of one thing."""
     axes: dict[str, dict[str, str]] = {}
     for name in channels:

@@ -9,10 +9,13 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
-from wearfair.data.recordings.job import File, Preparation, is_table
+from wearfair.data.archives import open_bytes
+from wearfair.data.recordings.files import File, is_table
+from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.labels import classify
 from wearfair.data.recordings.windows import Floats
 from wearfair.data.tables import Table
+from wearfair.data.values import name_key
 from wearfair.errors import UserError
 
 FILE_COLUMNS = ("file", "filename", "path", "clip", "audio")
@@ -29,7 +32,8 @@ def is_audio(path: Path) -> bool:
 
 
 def read_speech(job: Preparation) -> pl.DataFrame:
-    listings = [path for path in job.sources if is_table(path)] + ([job.labels] if job.labels else [])
+    listings = [path for path in job.sources if is_table(path)]
+    listings += [job.label_file] if job.label_file and not job.labels else []
     frames = [_listed(path, job) for path in listings] if listings else [_found(job)]
     return pl.concat(frames, how="diagonal").fill_nan(None)
 
@@ -39,17 +43,18 @@ def _found(job: Preparation) -> pl.DataFrame:
     files = job.files(is_audio, "audio files")
     names = Table.of(str(job.sources[0]), label=[file.fields.get("label") for file in files])
     return pl.DataFrame([_describe(_load(file.path, None, None)) for file in files]).with_columns(
-        participant=pl.Series([job.participant or file.owner for file in files]),
+        participant=pl.Series([job.people.of_file(file) for file in files]),
         label=classify(names, "label", job.recipe, job.notes),
     )
 
 
 def _listed(listing: Path, job: Preparation) -> pl.DataFrame:
     """Clips that a table names, each a whole file or its part from `start` to `end` seconds."""
-    table, _ = job.read(
-        File(listing, Path(listing.name), {}), only=lambda _: False, text=(*FILE_COLUMNS, "start", "end")
-    )
-    if not job.found_ids and not job.participant:
+    with job.open(File(listing, listing, {})) as export:
+        listed = job.read(export, numbers=lambda _: False)
+    known = {name: name_key(name) for name in listed.table.frame.columns}
+    table = listed.table.with_frame(listed.table.frame.rename(known))
+    if not listed.id_column and not job.participant:
         raise UserError(f"{listing} needs a column 'participant' that says who speaks in each clip.")
     column = next((name for name in FILE_COLUMNS if name in table.frame), None)
     if column is None:
@@ -85,7 +90,7 @@ def _load(path: Path, start: float | None, end: float | None) -> Floats:
     from scipy.signal import resample_poly
 
     try:
-        with soundfile.SoundFile(path) as audio:
+        with open_bytes(path) as file, soundfile.SoundFile(file) as audio:
             rate, length = audio.samplerate, audio.frames
             first, last = round((start or 0) * rate), length if end is None else round(end * rate)
             if not 0 <= first < last <= length + rate // 100:
