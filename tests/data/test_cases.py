@@ -45,6 +45,17 @@ def test_a_column_that_may_be_people_is_asked_about(write, column, by_time):
     assert prepare(path, Recipe(participant_column=column)).samples["participant"].n_unique() == 2
 
 
+@pytest.mark.parametrize("column", ["record_id", "animal"])
+def test_people_recorded_on_different_days_are_asked_about(write, column):
+    rows = [
+        f"{who},{time},{time.second}\n"
+        for who in (1, 2)
+        for time in moments(40, START.replace(day=who), seconds=1)
+    ]
+    with pytest.raises(UserError, match=f"column '{column}' has '1', '2'"):
+        prepare(write("a.csv", f"{column},time,hr\n" + "".join(rows)))
+
+
 def test_people_with_nothing_to_tell_them_apart_are_not_averaged(write):
     frame = pl.read_csv(CASES / "id-column-pid.csv").select("timestamp", hr=60 + pl.int_range(pl.len()))
     with pytest.raises(UserError, match=r"row 15.* time starts again"):

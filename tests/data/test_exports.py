@@ -92,8 +92,9 @@ def test_lifesnaps(exports, shared):
 def test_fitabase_folder(exports):
     prepared = prepare(exports / "fitabase", Recipe(label="TotalMinutesAsleep", thresholds=360, window="7d"))
     samples = prepared.samples
-    assert (samples.height, samples["participant"].n_unique(), samples["label"].count()) == (863, 33, 410)
-    assert (samples["TotalSteps"].min(), "Calories" in samples) == (4, False)  # 77 days have no steps
+    assert (samples.height, samples["participant"].n_unique(), samples["label"].count()) == (864, 33, 410)
+    assert samples.filter(TotalSteps=0, SedentaryMinutes=1440).height == 0  # the file has 72 such days
+    assert "Calories" not in samples
     assert (
         samples["TotalSteps"].sum()
         == pd.read_csv(exports / "fitabase/dailyActivity_merged.csv").TotalSteps.sum()

@@ -51,23 +51,26 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> Header:
 
 
 def count_subheaders(rows: Sequence[Row]) -> int:
-    """How many of the rows under a header give units or a survey's questions."""
-    for index, row in enumerate(rows[:2]):
-        if any(cell and cell.startswith(_QUALTRICS) for cell in row):
+    """How many of the rows under a header, none of them blank, give units or a survey's questions."""
+    cells = [[(cell or "").strip() for cell in row] for row in rows]
+    for index, row in enumerate(cells[:2]):
+        if any(cell.startswith(_QUALTRICS) for cell in row):
             return index + 1
-    if len(rows) < 3 or any(cell and is_value(cell) for cell in rows[0]):
+    if len(cells) < 3 or any(map(is_value, cells[0])):
         return 0
-    words = []
-    for first, *below in zip(*rows, strict=True):
-        if (first or "").strip().lower() in MISSING:
-            continue
-        if first in below:  # an id or a category, so this row is like the others
-            return 0
-        if (known := [cell for cell in below if (cell or "").lower() not in MISSING]) and all(
-            is_value(cell or "") for cell in known
-        ):
-            words.append((first or "").strip())
-    return int(len(words) > 1 or any(_UNIT.fullmatch(word) or word.endswith("?") for word in words))
+    if not "".join(cells[0]).strip("-"):  # no column has a unit
+        return 1
+    columns = [(first, below) for first, *below in zip(*cells, strict=True) if first.lower() not in MISSING]
+    over_values = [first for first, below in columns if _all_values(below)]
+    if any(_UNIT.fullmatch(word) or word.endswith("?") for word in over_values):
+        return 1
+    # Other words may be mistakes in a row of data, if that row has an id or a category like the rest.
+    return int(len(over_values) > 1 and not any(first in below for first, below in columns))
+
+
+def _all_values(cells: Sequence[str]) -> bool:
+    known = [cell for cell in cells if cell.lower() not in MISSING]
+    return bool(known) and all(map(is_value, known))
 
 
 def _best(found: Sequence[int], filled: Sequence[Sequence[str]]) -> Header:

@@ -19,7 +19,6 @@ ID_COLUMNS = (
 )
 """The commonest, by which a header is found under its titles. Of several in one table, the first counts."""
 
-_FIRST_ID_NAMES = {"code", "info", "recordid", "studyid", "number"}
 _NAME_OR_ADDRESS = re.compile(
     rf"({PERSON}|recipient|first|last|full|given|family|middle|sur|nick|vor|nach)*(name|naam|initials)"
     r"(first|last|full|given|family|middle)?|(pr[eé])?nom|nombre|apellidos?|(cog)?nome|"
@@ -44,8 +43,9 @@ def person_columns(header: Iterable[str]) -> list[str]:
 
 
 def columns_of_people(header: Sequence[str]) -> list[str]:
-    """In a table about people, its first column may have a vaguer name."""
-    return [*person_columns(header), *(name for name in header[:1] if name_key(name) in _FIRST_ID_NAMES)]
+    """In a table about people, the column may have a vaguer name."""
+    vague = [name for name in header[:1] if name_key(name) in ("code", "info", "number")]
+    return [*person_columns(header), *(n for n in header if name_key(n) in ("recordid", "studyid")), *vague]
 
 
 def column_with(frame: pl.DataFrame, participants: Sequence[str]) -> str | None:

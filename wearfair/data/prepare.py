@@ -164,7 +164,8 @@ def _refuse_unknown_columns(job: Preparation) -> None:
 
 def _arranged(frame: pl.DataFrame, job: Preparation) -> pl.DataFrame:
     if frame.is_empty():
-        raise UserError(f"{job.sources[0]} gives no samples.")
+        left_out = [note for note in job.notes if note.startswith("Left out")]
+        raise UserError(" ".join([f"{job.sources[0]} gives no samples.", *left_out[-1:]]))
     if "label" not in frame:
         frame = frame.with_columns(label=pl.lit(None, pl.String))
     if (

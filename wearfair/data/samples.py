@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from wearfair.data import limits
 from wearfair.data.attributes import looks_demographic
 from wearfair.data.categories import columns_of, is_dates, with_found_levels, with_given_levels
-from wearfair.data.ids import ID_COLUMNS, match_ids
+from wearfair.data.ids import match_ids, person_columns
 from wearfair.data.missing_codes import without_codes
 from wearfair.data.tables import Source, Table, read_table
-from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key
+from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key, words_of
 from wearfair.errors import UserError
 
 
@@ -28,7 +28,6 @@ class Columns:
 
 
 _USUAL = Columns()
-_BOOKKEEPING = {"timestamp", "date", "index", "row", *map(name_key, ID_COLUMNS)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +110,7 @@ def to_samples(
         features = [name for name, dtype in table.frame.schema.items() if dtype == pl.Float64]
         if not features:
             raise UserError(f"{table.name} has no feature columns. Add at least one column of numbers.")
-        if odd := [name for name in features if looks_demographic(name) or name_key(name) in _BOOKKEEPING]:
+        if odd := [name for name in features if looks_demographic(name) or _is_bookkeeping(name)]:
             note = f"Training sees {listed(odd)}. An attribute, a time or an id should not be a feature."
             table = replace(table, notes=(*table.notes, note))
         table = table.unified(columns.label)
@@ -122,6 +121,11 @@ def to_samples(
         table = table.unified(columns.label)
     samples = _assemble(table.frame, moments_of(table, columns), columns, features, table.notes)
     return samples if classes is None else _with_classes(samples, table, columns.label, classes)
+
+
+def _is_bookkeeping(name: str) -> bool:
+    numbering = name_key(name) in ("timestamp", "date", "index", "row") or words_of(name)[-1:] == ["id"]
+    return numbering or bool(person_columns([name]))
 
 
 def read_with_history(

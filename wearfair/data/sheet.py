@@ -93,14 +93,15 @@ def data_blocks(sheet: Sheet, numbers: Collection[int]) -> Iterator[Block]:
 def _without_subheaders(sheet: Sheet, block: Block) -> Block:
     if any(dtype != pl.String for dtype in block.cells.dtypes):
         return block
-    if not (count := count_subheaders(block.cells.head(20).rows())):
+    head = block.cells.head(20)
+    filled = np.flatnonzero(np.any([holds_something(column) for column in head], axis=0))
+    if not (count := count_subheaders(head[filled].rows())):
         return block
-    sheet.units.update(
-        {name: unit for name, unit in zip(sheet.header, block.cells.row(0), strict=True) if unit}
-    )
-    rows = " and ".join(map(str, block.rows[:count]))
+    units = zip(sheet.header, head.row(int(filled[0])), strict=True)
+    sheet.units.update({name: unit for name, unit in units if unit})
+    rows, start = " and ".join(map(str, block.rows[filled[:count]])), filled[count - 1] + 1
     sheet.notes.append(f"Left out row {rows} of {sheet.name}: units or questions, not data.")
-    return Block(block.cells[count:], block.rows[count:])
+    return Block(block.cells[start:], block.rows[start:])
 
 
 def _whole(sheet: Sheet, blocks: Sequence[Block]) -> Iterator[Block]:

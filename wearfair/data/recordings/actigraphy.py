@@ -7,9 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.lib.stride_tricks import sliding_window_view
 
-from wearfair.data.ids import person_columns
 from wearfair.data.recordings.clock import Micros, local_times
-from wearfair.data.recordings.columns import time_columns
 from wearfair.data.recordings.daily import finish_days
 from wearfair.data.recordings.files import File, is_table
 from wearfair.data.recordings.job import Preparation
@@ -22,7 +20,7 @@ from wearfair.data.values import words_of
 from wearfair.errors import UserError
 
 _COUNTS = ("axis1", "activity(counts?)?", "counts?", "vectormagnitude", "vm", "aktivität", "actividad")
-_BESIDE = re.compile(r"axis\d|steps?|lux|(white)?light|hr|inclinometer.*|marker|label")
+_BESIDE = re.compile(r"axis\d|steps?|lux|(white)?light|hr|inclinometer.*|marker")
 _LONGEST_EPOCH = 10 * MINUTE
 _SEDENTARY, _MODERATE = 100, 1952  # counts a minute, for an ActiGraph's vertical axis (Freedson et al. 1998)
 
@@ -31,11 +29,10 @@ def counts_column(header: Sequence[str]) -> str | None:
     return next((n for p in _COUNTS for n in header if re.fullmatch(p, "".join(words_of(n)))), None)
 
 
-def is_actigraphy(header: Sequence[str]) -> bool:
-    """Whether a table holds counts, and little else."""
-    known = {*person_columns(header), *time_columns(header), ""}
-    rest = [name for name in header if name not in known and not counts_column([name])]
-    return bool(counts_column(header)) and all(_BESIDE.fullmatch("".join(words_of(name))) for name in rest)
+def is_actigraphy(channels: Sequence[str]) -> bool:
+    """Whether a table's columns of numbers are counts, and little else."""
+    rest = [name for name in channels if not counts_column([name])]
+    return len(rest) < len(channels) and all(_BESIDE.fullmatch("".join(words_of(name))) for name in rest)
 
 
 def read_actigraphy(job: Preparation) -> pl.DataFrame:

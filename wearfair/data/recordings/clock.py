@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
 from wearfair.data.tables import Table
 from wearfair.data.times import parse_times, without_zone
-from wearfair.data.values import name_key
+from wearfair.data.values import name_key, words_of
 from wearfair.errors import UserError
 
 Micros = NDArray[np.int64]
@@ -59,7 +59,8 @@ def read_clock(table: Table, written_as: str, recipe: Recipe) -> Clock:
     times = table.times(written_as, recipe.date_order)
     table.with_frame(times.to_frame()).filled(written_as)
     if times.dtype != pl.Float64:
-        return Clock(times.to_physical().to_numpy(), True, times.dtype != pl.Datetime("us"))
+        zoned = times.dtype != pl.Datetime("us") or not {"utc", "gmt"}.isdisjoint(words_of(written_as))
+        return Clock(times.to_physical().to_numpy(), True, zoned)
     numbers, unix = times.to_numpy(), unix_unit(times)
     if table.frame[written_as].head(1).str.contains(":").any():  # a clock's reading goes round at midnight
         midnights = np.cumsum(np.diff(numbers, prepend=numbers[0]) < -43_200)

@@ -29,7 +29,8 @@ _STAMP = r"timestamp|datetime|zeitstempel|horodatage|fechahora|time"
 _TIMES = (  # the first that a table has is its time
     *(name.lower() for name in TIME_COLUMNS),
     r"activity(hour|minute)",
-    r"(timestamp|time)(s|ms|us|ns)",
+    r"(timestamp|time)(s|ms|us|ns|sec|seconds|min)",
+    rf"({_STAMP}|{_DATE})(yyyy|ddmm|mmdd|hhmm).*",  # with its format
     rf"(local|display|device|event)?({_STAMP})(iso|local)?",
     rf"(utc|unix|system|internal)?({_STAMP})(utc|gmt|unix)?(s|ms|us|ns)?",
     _DATE,
@@ -52,7 +53,7 @@ def time_columns(header: Iterable[str]) -> list[str]:
 
 
 def is_date(name: str) -> bool:
-    return bool(re.fullmatch(_DATE, "".join(words_of(name))))
+    return bool(re.fullmatch(rf"({_DATE})(yyyymmdd|ddmmy+|mmddy+)?", "".join(words_of(name))))
 
 
 def joined_time(frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:

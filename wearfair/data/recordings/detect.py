@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from wearfair.data.recordings.actigraphy import counts_column, is_actigraphy
 from wearfair.data.recordings.columns import among, is_date, time_columns
@@ -38,7 +39,8 @@ def detect_kind(job: Preparation) -> Kind:
         return "speech"
     if any(path.suffix.lower() == ".xml" for path in paths):
         return "glucose"
-    if any(sensor_of(path) == "EDA" and is_e4_signal(path) for path in paths[:100]):
+    eda = next((path for path in paths if sensor_of(path) == "EDA"), None)
+    if eda and ({"bvp", "ibi"} & {stem(path).lower() for path in paths} or is_e4_signal(eda)):
         return "e4"
     tables = [
         file for file in files if is_table(file.path) and not stem(file.path).lower().endswith("_summary")
@@ -66,12 +68,10 @@ def _of_table(export: Export, job: Preparation) -> Kind:
         return "glucose"
     if (clocks := time_columns(header)) and all(map(is_date, clocks)) and not recipe.step:
         return "daily"
-    if (
-        clocks
-        and is_actigraphy(header)
-        and not (recipe.window or recipe.step or counts_column([recipe.label or ""]))
-    ):
-        clock = job.clock(job.read(export))
-        if clock.dated and len(clock.times) > 1 and np.median(np.abs(np.diff(clock.times))) > 30 * SECOND:
-            return "actigraphy"  # too far apart for the usual window
+    if clocks and counts_column(header) and not (recipe.window or recipe.step):
+        rows = job.read(export)
+        if is_actigraphy(rows.table.frame.select(pl.selectors.float()).columns):
+            clock = job.clock(rows)
+            if clock.dated and len(clock.times) > 1 and np.median(np.abs(np.diff(clock.times))) > 30 * SECOND:
+                return "actigraphy"  # too far apart for the usual window
     return "sensors"

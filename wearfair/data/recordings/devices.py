@@ -50,7 +50,7 @@ _CALORIES = ("*calorie*", "*vo2*")
 DEXCOM = Device(
     "Dexcom Clarity",
     "glucose",
-    sign=rf"({_DEXCOM_TIME}|\|eventtype\|).*{_UNIT}",
+    sign=rf"^(?=.*({_DEXCOM_TIME}|\beventtype\|)).*{_UNIT}",
     columns={
         "time": [Column(_DEXCOM_TIME)],
         "glucose": [Column(_UNIT)],
@@ -79,12 +79,12 @@ EMBRACE_PLUS = Device(
     columns={"not_worn": [Column("missingvaluereason")]},
     window="10m",
 )
-FITABASE = Device("Fitabase", "daily", sign=r"id\|(activitydate|activityday|sleepday)\|", unsensed=_CALORIES)
-FITABASE_WITHIN_DAYS = Device("Fitabase", sign=r"id\|activity(hour|minute)\|", unsensed=_CALORIES)
+FITABASE = Device("Fitabase", "daily", sign=r"(activitydate|activityday|sleepday)\|", unsensed=_CALORIES)
+FITABASE_WITHIN_DAYS = Device("Fitabase", sign=r"activity(hour|minute)\|", unsensed=_CALORIES)
 LIFESNAPS = Device(
     "LifeSnaps",
     "daily",
-    sign=r"\|nremhr\|",
+    sign=r"date\|.*nremhr\|",
     unsensed=(
         *(*_CALORIES, "stress_score", "*_points_percentage", "*goal*", "badgeType", "activityType", "ALERT"),
         *("HAPPY", "NEUTRAL", "RESTED/RELAXED", "SAD", "TENSE/ANXIOUS", "TIRED", "ENTERTAINMENT", "GYM"),

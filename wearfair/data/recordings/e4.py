@@ -9,7 +9,7 @@ import polars as pl
 
 from wearfair.data.archives import size_of
 from wearfair.data.recordings.clock import Clock, Micros, read_clock
-from wearfair.data.recordings.files import is_table, stem, unzipped, walk
+from wearfair.data.recordings.files import is_table, siblings, stem, unzipped
 from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.labels import Recording, classify
 from wearfair.data.recordings.recipe import SECOND
@@ -46,9 +46,9 @@ def is_e4_signal(path: Path) -> bool:
         return not sheet.has_header and len("".join(sheet.header[1:]).strip()) == 0
 
 
-def _beside(eda: Path, paths: list[Path]) -> dict[str, Path]:
+def _beside(eda: Path) -> dict[str, Path]:
     """For each sensor, the file named like this EDA file, or else the only one in the folder."""
-    found = {}
+    paths, found = siblings(eda), {}
     for sensor in set(filter(None, map(sensor_of, paths))):
         own = [path for path in paths if sensor_of(path) == sensor]
         alike = [path for path in own if _SENSOR.sub("EDA", stem(path).upper()) == stem(eda).upper()]
@@ -60,14 +60,9 @@ def _beside(eda: Path, paths: list[Path]) -> dict[str, Path]:
 def read_e4(job: Preparation) -> pl.DataFrame:
     length, step = spans(job.recipe, "30s")
     timeline = Timeline(job)
-    folders: dict[Path, list[Path]] = {}
-    for path in (
-        path for source in job.sources for path in walk(source.parent if is_table(source) else source)
-    ):
-        folders.setdefault(path.parent, []).append(path)
     for file in job.files(lambda path: sensor_of(path) == "EDA", "E4 folder (one with an EDA.csv)"):
         folder = file.path.parent
-        paths = _beside(file.path, folders[folder])
+        paths = _beside(file.path)
         eda = _with_contact(_signal(file.path, 1, job))
         signals = {"EDA": eda}
         for name, width in (("TEMP", 1), ("HR", 1), ("BVP", 1), ("ACC", 3), ("IBI", 2)):

@@ -75,6 +75,13 @@ def walk(source: Path) -> Iterator[Path]:
         yield from paths
 
 
+def siblings(path: Path) -> list[Path]:
+    """The files in a file's own folder."""
+    archive = archive_of(path)
+    paths = members(archive) if archive else sorted(path.parent.iterdir())
+    return [other for other in paths if other.parent == path.parent and not other.name.startswith(".")]
+
+
 def _on_disk(source: Path) -> Iterator[Path]:
     if not source.is_dir():
         if not source.exists():

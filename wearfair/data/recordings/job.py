@@ -206,7 +206,7 @@ class Preparation:
         """Refuse a table in which people may have been pooled, or one person's rows taken for many people."""
         if self.participant or self.recipe.participant_column or "participant" in rows.export.file.fields:
             return
-        if rows.id_column is None and not rows.export.device.name:
+        if rows.id_column is None and not rows.export.device.named_for_patient:
             refuse_hidden_people(rows.table, times)
         elif rows.id_column and name_key(rows.id_column) == "id" and times is not None:
             refuse_numbered_rows(rows.table, times, rows.id_column)

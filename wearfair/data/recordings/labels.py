@@ -16,7 +16,7 @@ from wearfair.data.recordings.columns import time_columns
 from wearfair.data.recordings.recipe import DAY, SECOND, Recipe
 from wearfair.data.tables import Request, Table, column_names, open_sheet, read_sheet
 from wearfair.data.times import parse_days
-from wearfair.data.values import NumberReader, listed, loose_key, refuse_first, value_key
+from wearfair.data.values import NumberReader, listed, loose_key, name_key, refuse_first, value_key
 from wearfair.errors import UserError
 
 _STARTS = ("start", "start_time", "start_date", "begin", "from", "onset")
@@ -66,7 +66,8 @@ class Labels:
         roles = [*recipe.participant_column, *_STARTS, *_ENDS, *_DATES, "recording"]
         with open_sheet(path, [label, *roles, *ID_COLUMNS]) as sheet:
             header = column_names(sheet)
-            others = {*person_columns(header), *time_columns(header), *header[:1]}
+            first = [name for name in header if name_key(name) != name_key(label)][:1]
+            others = {*person_columns(header), *time_columns(header), *first}
             table = read_sheet(sheet, Request([label], roles, others=others.__contains__))
         notes += table.notes
         names = [name for name in table.frame.columns if name != label]
@@ -187,7 +188,10 @@ class Labels:
             return self._troubles[0].removesuffix(".")
         if not any(self._seen.values()):
             return f"The recordings are of {listed(self._seen, 3)}: use the same ids in both"
-        return "Check that it outlasts a window, and that its dates and time zone are the recordings'"
+        return (
+            "Check that it outlasts a window, and that its dates and time zone are the recordings'. If each "
+            "label holds for all of a person's rows, delete the dates"
+        )
 
     def _rows_of(self, recording: Recording) -> NDArray[np.int64]:
         name = recording.participant

@@ -7,6 +7,7 @@ import polars as pl
 
 from wearfair.data import limits
 from wearfair.data.archives import open_bytes, size_of
+from wearfair.data.recordings.apple_health import is_apple_health
 from wearfair.data.recordings.files import File
 from wearfair.data.recordings.job import Preparation
 from wearfair.data.tables import Table
@@ -29,6 +30,10 @@ _SECTIONS = {  # section: our name for it, the attribute with its time, and the 
 def read_ohio(file: File, job: Preparation) -> pl.DataFrame:
     """A row for each event, with its value in its section's column."""
     path = file.path
+    if is_apple_health(path):
+        raise UserError(
+            f"{path} is Apple Health's, of which only daily measures are read. Give --kind daily."
+        )
     limits.refuse_past(path, size_of(path), limits.MAX_DOCUMENT_BYTES, "bytes of XML")
     try:
         with open_bytes(path) as content:

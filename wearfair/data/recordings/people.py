@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from wearfair.data.archives import first_bytes
 from wearfair.data.ids import PERSON
 from wearfair.data.recordings.files import File, stem, unzipped
+from wearfair.data.recordings.recipe import HOUR
 from wearfair.data.tables import Table
-from wearfair.data.values import listed, loose_key, words_of
+from wearfair.data.values import as_text, listed, loose_key, words_of
 from wearfair.errors import UserError
 
 _CODE = rf"(?:{PERSON}|control|condition|case|id|pt|vp|p|s)[-_ ]?\d+"
@@ -31,8 +32,8 @@ _DATED_EXPORT = re.compile(r"(clarity_export_.+?|.+_gl\w+?)_\d{1,4}-\d\d?-\d{1,4
 _NOT_A_NAME = re.compile(rf".|\D?\d+|{_CODE}|{PERSON}|dexcom|clarity|libre(view)?|glucose|cgm|export|data")
 _TELLS_APART = re.compile(r".*\b(uu)?id|code|name|who|nr|no|number|serial( number)?")
 _NOT_A_PERSON = re.compile(
-    r"activity|class|label|state|stage|phase|condition|session|trial|task|event|type|sensor|transmitter|log|"
-    r"entry|record|sample|meal|week|weekday|month|day"
+    r"activity|class|label|state|stage|phase|condition|session|trial|task|event|type|sensor|transmitter|"
+    r"meal|week|weekday|month|day"
 )
 
 
@@ -129,11 +130,12 @@ def unclear_owner(first: File, second: File, one_person: str = "") -> UserError:
 
 def refuse_hidden_people(table: Table, times: NDArray[np.int64] | None) -> None:
     """For a table that is taken to be one person's: is there a column that tells several apart?"""
-    for column in table.frame.drop("participant", "label", "time", strict=False):
+    columns = table.frame.drop("participant", "label", "time", strict=False)
+    for column in columns if columns.width > 1 else ():
         if _tells_people_apart(column, times):
             raise UserError(
                 f"{table.name} may hold several people: column {column.name!r} has "
-                f"{listed(column.unique(maintain_order=True), 3)}. If it tells people apart, give "
+                f"{listed(as_text(column.unique(maintain_order=True)), 3)}. If it tells people apart, give "
                 f"--participant-column '{column.name}'. If all the rows are one person's, give --drop "
                 f"'{column.name}', or make it the --label."
             )
@@ -164,12 +166,10 @@ def _tells_people_apart(column: pl.Series, times: NDArray[np.int64] | None) -> b
         return False
     changes = np.diff(column.rle_id().to_numpy()) > 0
     steps = np.diff(times)
-    if changes.sum() == count - 1:  # one after another
-        usual = np.median(np.abs(steps))
-        forwards = -steps if np.median(steps) < 0 else steps
-        return bool(
-            ((forwards[changes] < 0) | (is_text & (forwards[changes] > 10 * usual) & (usual > 0))).all()
-        )
+    if changes.sum() == count - 1:  # one after another, each starting over or after a pause
+        between, usual = (steps * np.sign(np.median(steps)))[changes], np.median(np.abs(steps))
+        clocks_went_back = np.abs(between - usual + HOUR) <= usual / 2
+        return bool((((between < 0) & ~clocks_went_back) | (between > 10 * usual)).all())
     pairs = pl.DataFrame({"time": times, "value": column})
     most = pairs["time"].unique_counts().to_numpy().max() if (steps <= 0).any() else 1
     return bool(1 < most <= count <= 2 * most and not pairs.is_duplicated().any())

@@ -44,7 +44,7 @@ _OPTIONS: dict[Kind, set[str]] = {
     "e4": {"pattern", "window", "step", "date_order", "label", "timezone"},
     "daily": _TABLES | {"pattern", "window", "keep", "timezone"},
     "actigraphy": _TABLES | {"pattern", "window", "time_unit", "timezone"},
-    "glucose": _TABLES | {"pattern", "step", "horizon", "glucose_column", "timezone"},
+    "glucose": _TABLES | {"pattern", "step", "horizon", "glucose_column", "time_unit", "timezone"},
     "speech": {"pattern", "participant_column", "attribute", "label"},
     "table": _TABLES | {"keep"},
 }

@@ -86,7 +86,7 @@ def _unworn(
     least, names = STILL, channels.columns
     if export.banner and export.banner.raw:
         values = stillness(times, [channels[name].gather(index).to_numpy() for name in names[:3]])
-    elif (export.banner or is_actigraphy(export.header)) and (counts := counts_column(names)):
+    elif (export.banner or is_actigraphy(names)) and (counts := counts_column(names)):
         values = channels[counts].gather(index).to_numpy()
     elif export.device is FITABASE_WITHIN_DAYS and is_movement(names[0]):  # a night has no steps either
         least, values = DAY, channels[names[0]].gather(index).to_numpy()
@@ -98,10 +98,11 @@ def _unworn(
 
 def _refuse_sparse(times: Micros, length: int, file: File) -> None:
     steps = np.diff(times[:1000])
-    if len(steps) > 10 and (usual := np.median(steps)) > length:
+    usual = np.median(steps) if len(steps) else 0
+    if usual > length and (len(steps) > 10 or usual > DAY / 2):
         raise UserError(
             f"{file.path} has a reading every {usual / SECOND:g} s, which is longer than a window. "
-            "Give a longer --window, such as 6h or 1d."
+            "Give a longer --window, such as 6h or 1d, or the --kind daily or actigraphy."
         )
 
 

@@ -52,8 +52,8 @@ def _listed(listing: Path, job: Preparation) -> pl.DataFrame:
     """Clips that a table names, each a whole file or its part from `start` to `end` seconds."""
     with job.open(File(listing, listing, {})) as export:
         listed = job.read(export, numbers=lambda _: False)
-    known = {name: name_key(name) for name in listed.table.frame.columns}
-    table = listed.table.with_frame(listed.table.frame.rename(known))
+    spelled = {name_key(column.name): column for column in listed.table.frame}
+    table = listed.table.with_frame(pl.DataFrame(spelled))
     if not listed.id_column and not job.participant:
         raise UserError(f"{listing} needs a column 'participant' that says who speaks in each clip.")
     column = next((name for name in FILE_COLUMNS if name in table.frame), None)

@@ -48,8 +48,12 @@ _FEATURES = (
     *(name for _, columns in _FILES.values() for name in columns if name != "heart_rate"),
     *(f"heart_rate_{measure}" for measure in ("mean", "sd", "min", "max")),
 )
-_JSON = re.compile(rf"({'|'.join(start for start in _FILES if start.endswith('-'))})\d{{4}}-\d\d-\d\d\.json")
-_CSV = re.compile(rf"({'|'.join(start for start in _FILES if not start.endswith('-'))}|Profile)( - .*)?\.csv")
+_JSON = re.compile(
+    rf"({'|'.join(start for start in _FILES if start.endswith('-'))})\d{{4}}-\d\d-\d\d\.(?i:json)"
+)
+_CSV = re.compile(
+    rf"({'|'.join(start for start in _FILES if not start.endswith('-'))}|Profile)( - .*)?\.(?i:csv)"
+)
 
 
 def is_takeout_json(path: Path) -> bool:
@@ -89,7 +93,7 @@ def read_takeout(paths: Sequence[Path], recipe: Recipe, notes: list[str]) -> pl.
 
 def _profile(paths: Sequence[Path]) -> dict[str, str | None]:
     for path in paths:
-        if path.name == "Profile.csv":
+        if path.stem == "Profile":
             wanted = ["timezone", "gender", "date_of_birth"]
             table = read_table(path, optional=wanted, others=lambda _: False)
             for name in table.frame.columns:
@@ -101,7 +105,7 @@ def _profile(paths: Sequence[Path]) -> dict[str, str | None]:
 def _read(path: Path, start: str) -> pl.DataFrame:
     when, columns = _FILES[start]
     wanted = [when, *columns.values()]
-    table = _json(path, wanted) if path.suffix == ".json" else read_table(path, required=wanted)
+    table = _json(path, wanted) if is_takeout_json(path) else read_table(path, required=wanted)
     values = {name: table.numbers(column) for name, column in columns.items()}
     if start in _UTC:
         with table.located():
