@@ -146,7 +146,6 @@ def apple_health(days, beats=2):
         yield apple_record("StepCount", day.replace(hour=9, minute=2), 900, source="iPhone")
         yield apple_record("StepCount", late, 50, source="iPhone") * 2
         yield apple_record("DistanceWalkingRunning", late, 2, "mi")
-        yield apple_record("ActiveEnergyBurned", late, 300, "Cal")
         yield apple_record("OxygenSaturation", late, 0.97, "%")
         yield apple_record("BodyMass", late, 60, "kg")
         yield apple_record("SleepAnalysis", night, f"{asleep}InBed", source="iPhone", minutes=540)
@@ -155,6 +154,7 @@ def apple_health(days, beats=2):
         yield apple_record("SleepAnalysis", day, f"{asleep}AsleepUnspecified", source="Ring", minutes=390)
         for beat, time in enumerate(moments(beats, day, seconds=86_400 // beats)):
             yield apple_record("HeartRate", time, 60 + 20 * (beat % 2), "count/min")
+            yield apple_record("ActiveEnergyBurned", time, 0.3, "Cal")
     yield "</HealthData>\n"
 
 

@@ -168,7 +168,7 @@ def test_apple_health(tmp_path, monkeypatch, block):
         "heart_rate_mean": 70,
         "heart_rate_max": 80,
     }
-    expected |= {"sleep_minutes": 450, "deep_sleep_minutes": 60, "floors": None}
+    expected |= {"sleep_minutes": 450, "deep_sleep_minutes": 60, "floors": None, "heart_rate_sd": 200**0.5}
     assert prepared.samples.select(list(expected)).row(1, named=True) == pytest.approx(expected)
     assert "active_calories" not in prepared.samples
     assert (prepared.attributes.rows(), prepared.label_delay) == ([("ann", "33", "female")], None)
@@ -279,6 +279,15 @@ def test_actigraphy(write, text):
     expected |= {"counts_mean": hours.mean(), "sedentary_share": 5 / 24, "interdaily_stability_7d": 1}
     expected["intradaily_variability"] = (np.diff(hours) ** 2).mean() / hours.var()
     assert prepared.samples.select(list(expected)).row(2, named=True) == pytest.approx(expected)
+
+
+def test_actigraphy_with_a_diagnosis_in_the_path(write, tmp_path):
+    counts = zip(made_up.moments(1440, minutes=1), made_up.day_of_counts(), strict=True)
+    text = "timestamp,activity\n" + "".join(f"{time},{count}\n" for time, count in counts)
+    folders = [write(f"{group}/{group}_1.csv", text).parent for group in ("condition", "control")]
+    prepared = prepare(folders, Recipe(pattern="{label}/{participant}.csv"))
+    assert prepared.samples[:, :2].rows() == [("condition_1", "condition"), ("control_1", "control")]
+    assert (prepared.label_delay, prepared.one_label_each) == (None, True)
 
 
 def test_hours_off_the_wrist_are_not_rest(write):

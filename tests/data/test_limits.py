@@ -1,6 +1,7 @@
 """A small file that would unpack past the limits is refused in little memory."""
 
 import gzip
+import os
 import subprocess
 import sys
 import zipfile
@@ -61,6 +62,16 @@ def swollen_workbook(path):
 
 def parquet(path):
     pl.LazyFrame().select(a=pl.repeat(True, 50_000_001)).sink_parquet(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the limits from /proc")
+def test_a_table_too_large_for_memory_gets_a_message(tmp_path):
+    (path := tmp_path / "large.csv").write_bytes(b"a,b,c,d\n" + b"1,2,3,4\n" * 12_000_000)
+    cap = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2)"
+    threads = os.environ | {"POLARS_MAX_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+    assert "doesn't fit in memory" in subprocess.check_output(
+        [sys.executable, "-c", cap + READ, path], text=True, env=threads
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")

@@ -78,6 +78,13 @@ def read_attributes(
     return frame
 
 
+def attribute_columns(source: Source, participant_column: str = "participant") -> list[str]:
+    """The names that can't be features: all but the id's, even those that `read_attributes` leaves out."""
+    table = read_table(source, optional=[participant_column, "participant"])
+    who = _id_column(table, participant_column, None, [])
+    return [name for name in table.frame.columns if name != who]
+
+
 def _id_column(table: Table, asked: str, participants: Sequence[str] | None, notes: list[str]) -> str:
     """The column that says who a row is about, in a table of people."""
     for name in (asked, "participant"):

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from wearfair.data.attributes import looks_demographic, read_attributes
+from wearfair.data.attributes import attribute_columns, looks_demographic, read_attributes
+from wearfair.data.memory import out_of_memory_as_message
 from wearfair.data.samples import Columns, Samples, moments_of, read_cells, to_samples
 from wearfair.data.tables import Source, read_table
 from wearfair.data.values import NumberReader, is_missing, listed
@@ -58,14 +59,11 @@ class Checked:
     findings: tuple[Finding, ...] = ()
 
 
+@out_of_memory_as_message()
 def check(source: Source, *, attributes: Source | None = None, columns: Columns | None = None) -> Checked:
     """Read a table as training would. One that it would refuse is still described."""
     columns = columns or Columns()
-    described = (
-        []
-        if attributes is None
-        else read_attributes(attributes, participant_column=columns.participant).columns[1:]
-    )
+    described = [] if attributes is None else attribute_columns(attributes, columns.participant)
     try:
         table = read_cells(source, columns, described, None)
         samples, moments = to_samples(table, columns), moments_of(table, columns)

@@ -3,20 +3,31 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from wearfair.errors import UserError
 
 _UNWEIGHED = 50_000_000  # bytes, too few to be worth a look at the system
+_SPARE = 200_000_000  # for threads and buffers
+_ADVICE = "Keep fewer columns or people, split a recording into several files, or allow more memory"
 
 
 def refuse_unless_it_fits(name: object, needed: float) -> None:
-    if needed > _UNWEIGHED and needed > (free := min(_headroom(), default=math.inf)):
+    if needed > _UNWEIGHED and needed + _SPARE > (free := min(_headroom(), default=math.inf)):
         raise UserError(
-            f"{name} doesn't fit in memory: it needs about {needed / 1e9:.1f} GB more, and "
-            f"{max(free, 0) / 1e9:.1f} GB are free. Keep fewer columns or people, split a recording into "
-            "several files, or allow more memory."
+            f"{name} doesn't fit in memory: it needs about {(needed + _SPARE) / 1e9:.1f} GB, and "
+            f"{max(free, 0) / 1e9:.1f} GB are free. {_ADVICE}."
         )
+
+
+@contextmanager
+def out_of_memory_as_message() -> Iterator[None]:
+    """For what NumPy and Python allocate, which do raise an error."""
+    try:
+        yield
+    except MemoryError:
+        raise UserError(f"The data doesn't fit in memory. {_ADVICE}.") from None
 
 
 def _headroom() -> Iterator[int]:

@@ -37,6 +37,7 @@ def _codes(column: pl.Series) -> tuple[float, ...]:
     def stands_apart(code: float) -> bool:
         if code < 0 <= low:
             return code < -_SMALL or bool((rest >= _SMALL).mean() > 0.5)
-        return bool(abs(code) > 2 * max(high, -low, _SMALL))
+        times = 2 if (column == code).sum() > 1 else 5  # a lone 99 may be the day's peak
+        return bool(abs(code) > times * max(high, -low, _SMALL))
 
     return tuple(filter(stands_apart, column.filter(coded).unique().sort()))

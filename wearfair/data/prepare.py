@@ -11,6 +11,7 @@ import polars as pl
 from wearfair.data.archives import close_archives
 from wearfair.data.attributes import one_row_each
 from wearfair.data.delay import of_seconds
+from wearfair.data.memory import out_of_memory_as_message
 from wearfair.data.recordings.actigraphy import read_actigraphy
 from wearfair.data.recordings.columns import among
 from wearfair.data.recordings.daily import read_daily
@@ -75,6 +76,7 @@ def prepare(
     return Prepared(samples, _attributes(job), job.recipe, tuple(dict.fromkeys(job.notes)), delay, one_each)
 
 
+@out_of_memory_as_message()
 def _samples(job: Preparation) -> pl.DataFrame:
     if job.label_file and not lists_clips(job):
         job.labels = Labels(job.label_file, job.recipe, job.notes, job.participant)

@@ -12,6 +12,7 @@ from wearfair.data import limits
 from wearfair.data.attributes import looks_demographic
 from wearfair.data.categories import columns_of, is_dates, with_found_levels, with_given_levels
 from wearfair.data.ids import match_ids, person_columns
+from wearfair.data.memory import out_of_memory_as_message
 from wearfair.data.missing_codes import without_codes
 from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key, words_of
@@ -83,6 +84,7 @@ class Samples:
         )
 
 
+@out_of_memory_as_message()
 def read_samples(
     source: Source,
     *,

@@ -5,6 +5,7 @@ from typing import Literal
 
 import polars as pl
 
+from wearfair.data.memory import refuse_unless_it_fits
 from wearfair.data.values import CellError, NumberReader, is_missing, refuse_first
 
 DateOrder = Literal["day-first", "month-first"]
@@ -112,6 +113,7 @@ def _fields(text: pl.Series) -> pl.DataFrame:
 
 
 def _dates(text: pl.Series, order: DateOrder | None) -> pl.Series:
+    refuse_unless_it_fits(f"Column {text.name!r}", 150 * len(text) + 1000 * min(len(text), _SLICE))
     fields = pl.concat([_fields(text.slice(start, _SLICE)) for start in range(0, len(text), _SLICE)])
     a, b, c, digits = pl.col("a"), pl.col("b"), pl.col("c"), pl.col("year_last_in_digits").fill_null(False)
     shape = fields.select(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
+from wearfair.data.memory import refuse_unless_it_fits
 from wearfair.data.values import escape
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
@@ -19,6 +20,7 @@ def write_table(frame: pl.DataFrame, path: str | Path) -> None:
         raise UserError(f"Can't write {path}. End its name with .csv, .tsv, .csv.gz or .parquet.")
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file, such as {path / 'table.csv'}.")
+    refuse_unless_it_fits(path, 3 * frame.estimated_size())
     buffer = io.BytesIO()
     if kind.endswith((".parquet", ".pq")):
         frame.write_parquet(buffer)

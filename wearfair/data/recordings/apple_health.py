@@ -47,6 +47,7 @@ _SLEEP = {"sleep_minutes": "Asleep", "deep_sleep_minutes": "AsleepDeep", "rem_sl
 _SLEEP_VALUES = pl.Enum(
     ["InBed", "Awake", "Asleep", "AsleepUnspecified", "AsleepCore", "AsleepDeep", "AsleepREM"]
 )
+_TOTALS = [measure.name for measure in _MEASURES.values() if measure.adds_up]
 _NAMES = pl.Enum([measure.name for measure in _MEASURES.values()])
 _FEATURES = (
     *(measure.name for measure in _MEASURES.values() if measure.name != "sleep"),
@@ -64,19 +65,22 @@ def is_apple_health(path: Path) -> bool:
 def read_apple_health(path: Path, zone: str | None) -> pl.DataFrame:
     """`date`, the features, and the person's sex and age. The export's own day isn't over yet."""
     about: dict[str, str] = {}
-    parts, count = [], 0
+    spans, averages, count = [], [], 0
     for tags in _tags(path):
         for tag in tags.filter(tags.str.contains(r"^(Me|ExportDate)\s")):
             about |= dict(re.findall(r"""(\w+)=["']([^"']*)""", tag))
         tags = tags.filter(tags.str.contains(r"^Record\s"))
-        parts.append(_records(tags, path, count, zone))
+        records = _records(tags, path, count, zone)
         count += len(tags)
-        refuse_unless_it_fits(path, 150 * sum(part.height for part in parts))
-    records = pl.concat(parts, rechunk=False)
-    own = (records.filter(name=measure.name).unique() for measure in _MEASURES.values())
-    days = by_day(
-        [part for rows, m in zip(own, _MEASURES.values(), strict=True) for part in _daily(rows, m)], _FEATURES
-    )
+        # Only what can overlap is kept record by record.
+        overlaps = pl.col("name").is_in(["sleep", *_TOTALS])
+        spans.append(records.filter(overlaps))
+        averages.append(_sums(records.filter(~overlaps)))
+        refuse_unless_it_fits(path, 100 * sum(part.height for part in spans))
+    records = pl.concat(spans, rechunk=False)
+    nights = [_nights(records.filter(name="sleep"), name, stage) for name, stage in _SLEEP.items()]
+    totals = [_totals(records.filter(name=name), name) for name in _TOTALS]
+    days = by_day([*nights, *totals, *_means(pl.concat(averages))], _FEATURES)
     if days.is_empty():
         raise UserError(f"{path} has no records of steps, heart rate or sleep.")
     if exported := re.match(r"\d{4}-\d\d-\d\d", about.get("value", "")):
@@ -143,18 +147,31 @@ def _records(tags: pl.Series, path: Path, before: int, zone: str | None) -> pl.D
     )
 
 
-def _daily(records: pl.DataFrame, measure: _Measure) -> list[pl.DataFrame]:
-    value, day = pl.col("value"), pl.col("local").dt.date().alias("date")
-    if measure.name == "sleep":
-        return [_nights(records, name, stage) for name, stage in _SLEEP.items()]
-    if (
-        measure.adds_up
-    ):  # a watch and a phone count the same steps, so each hour has the larger of their counts
-        hours = records.group_by("source", pl.col("local").dt.truncate("1h")).agg(value.sum())
-        return [hours.group_by("local").agg(value.max()).group_by(day).agg(value.sum().alias(measure.name))]
-    spread = {"heart_rate_sd": value.std(), "heart_rate_min": value.min(), "heart_rate_max": value.max()}
-    more = spread if measure.name == "heart_rate_mean" else {}
-    return [records.group_by(day).agg(value.mean().alias(measure.name), **more)]
+def _sums(records: pl.DataFrame) -> pl.DataFrame:
+    value = pl.col("value")
+    return records.group_by("name", date=pl.col("local").dt.date()).agg(
+        count=value.count(), total=value.sum(), squares=(value**2).sum(), min=value.min(), max=value.max()
+    )
+
+
+def _means(sums: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    count, total, squares = pl.sum("count"), pl.sum("total"), pl.sum("squares")
+    spread = {
+        "heart_rate_sd": ((squares - total**2 / count).clip(0) / (count - 1)).sqrt(),
+        "heart_rate_min": pl.min("min"),
+        "heart_rate_max": pl.max("max"),
+    }
+    for (name,), own in sums.partition_by("name", as_dict=True).items():
+        more = spread if name == "heart_rate_mean" else {}
+        yield own.group_by("date").agg((total / count).alias(name), **more).fill_nan(None)
+
+
+def _totals(records: pl.DataFrame, name: str) -> pl.DataFrame:
+    """A watch and a phone count the same steps, so each hour has the larger of their counts."""
+    fresh = records.select("source", "start", "end", "value").hash_rows().is_first_distinct()
+    hours = records.filter(fresh).group_by("source", pl.col("local").dt.truncate("1h")).agg(pl.sum("value"))
+    largest = hours.group_by("local").agg(pl.max("value"))
+    return largest.group_by(date=pl.col("local").dt.date()).agg(pl.sum("value").alias(name))
 
 
 def _nights(records: pl.DataFrame, name: str, stage: str) -> pl.DataFrame:

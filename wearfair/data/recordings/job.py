@@ -167,7 +167,9 @@ class Preparation:
             self.notes.append(f"Never used as features: {listed(spare)}.")
         who = self.people.of_rows(table, export.file, used, private=device.named_for_patient)
         if described:
-            self._describe(table.with_frame(table.frame.select(described).with_columns(who)))
+            asked = {name_key(name): name for name in (*attributes, *recipe.attribute)}
+            about = [table.frame[name].rename(asked[name_key(name)]) for name in described]
+            self._describe(table.with_frame(pl.DataFrame([who, *about])))
         parts = [who]
         if "label" in export.file.fields:
             named = classify(Table.of(table.name, label=export.file.fields["label"]), "label", recipe)
