@@ -4,6 +4,7 @@ import pytest
 from wearfair.data.prepare import Recipe, prepare
 from wearfair.data.samples import read_samples, read_with_history
 from wearfair.errors import UserError
+from wearfair.study.schema import Schema, draft_schema
 
 MEALS = ["lunch", "Lunch ", "none", "", "dinner", "dinner"]
 TABLE = "participant,label,meal,pulse,Bemerkung,diary,site\n" + "".join(
@@ -42,6 +43,12 @@ def test_a_model_reads_the_words_or_its_own_columns(write):
 def test_prepare_passes_categories_on_and_keeps_free_text_back(write):
     samples = prepare(write("s.csv", TABLE), Recipe(kind="table")).samples
     assert samples.columns == ["participant", "label", "meal", "pulse", "site"]
+
+
+def test_a_schema_lists_the_levels_but_never_an_attributes(write):
+    assert draft_schema(write("s.csv", TABLE.replace("Lunch ", "lunch"))).features == FEATURES
+    with pytest.raises(ValueError, match="'sex=f' cannot be a feature"):
+        Schema(features=["sex=f"], classes=["a", "b"], attributes={"sex": {"levels": ["f", "m"]}})
 
 
 def test_dates_are_no_category(write):

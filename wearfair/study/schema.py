@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
-from wearfair.data.attributes import read_attributes
+from wearfair.data.attributes import attribute_columns, read_attributes
 from wearfair.data.delay import Delay, due_rows
 from wearfair.data.samples import Columns, read_samples
 from wearfair.fairness import attributes as subgroups
@@ -52,7 +52,9 @@ class Schema(BaseModel):
     @model_validator(mode="after")
     def _attributes_are_not_features(self) -> Self:
         barred = {name.casefold() for name in (*self.attributes, *astuple(self.columns))}
-        if both := [name for name in self.features if name.casefold() in barred]:
+        if both := [
+            name for name in self.features if {name.casefold(), name.casefold().partition("=")[0]} & barred
+        ]:
             raise ValueError(
                 f"{both[0]!r} cannot be a feature: it is an attribute, the id, the label or the time"
             )
@@ -87,7 +89,8 @@ def draft_schema(
     )
     found = [declare(column) for column in known if column.count()]
     declared = {each.name: DeclaredAttribute(levels=each.levels, edges=each.edges) for each in found}
-    rows = read_samples(samples, columns=columns, exclude=[column.name for column in known])
+    never = attribute_columns(attributes, columns.participant) if attributes else []
+    rows = read_samples(samples, columns=columns, exclude=never)
     due_rows(rows, label_delay)  # refuses a delay that doesn't fit these times
     return Schema(
         features=rows.features,
