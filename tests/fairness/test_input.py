@@ -77,7 +77,15 @@ def test_a_mistake_is_named(tables, columns, options, message):
         audit(tables[0].with_columns(columns), attributes=tables[1], **options)
 
 
-def test_an_attribute_that_names_each_person_is_refused(cohort):
-    predictions, attributes = cohort(people=501, rows=(1, 2))
-    with pytest.raises(UserError, match="'email' has 501 different values, past the limit of 500"):
-        audit(predictions, attributes=attributes.with_columns(email="participant"))
+def test_an_attribute_that_names_each_person_is_left_out(cohort):
+    predictions, attributes = cohort(people=30, rows=(1, 2))
+    result = audit(predictions, attributes=attributes.with_columns(email="participant"))
+    assert "identify people: 'email'" in " ".join(result.notes)
+
+
+def test_every_cut_is_noted_and_codes_are_cut_when_asked(cohort):
+    predictions, attributes = cohort(people=30, rows=(1, 2))
+    row = pl.int_range(pl.len())
+    attributes = attributes.select("participant", mass=50 + row, pain=pl.when(row > 0).then(row % 8))
+    notes = audit(predictions, attributes=attributes, edges={"pain": [3]}).notes
+    assert {"Cut 'mass' at 64.5, its median. --edges sets another cut.", "Cut 'pain' at 3."} <= set(notes)

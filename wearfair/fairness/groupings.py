@@ -49,6 +49,10 @@ def divide(
     ]
     cuts = checked_edges(edges, [column for column, _ in columns])
     divisions = [_division(column, kind, cuts.get(column.name)) for column, kind in columns]
+    for column, _ in columns:
+        if points := declare(column, cuts.get(column.name)).edges:
+            where = "" if column.name in cuts else ", its median. --edges sets another cut"
+            notes.append(f"Cut {column.name!r} at {', '.join(map(spell, points))}{where}.")
     if clusters:
         divisions.append(_division(_clusters(predictions), "cluster", None))
     if crossed:
@@ -73,7 +77,7 @@ def checked_edges(edges: Edges, columns: list[pl.Series]) -> dict[str, tuple[flo
         )
     if twice := sorted({name for name in names if names.count(name) > 1}):
         raise UserError(f"{listed(twice)} is both an attribute and a context. Keep one, or rename one.")
-    numeric = {name_key(column.name): column.name for column in columns if column.dtype.is_numeric()}
+    numeric = {name_key(column.name): column.name for column in columns if _holds_numbers(column)}
     for name, cuts in edges.items():
         if name_key(name) not in numeric:
             held = f"Those that are: {listed(numeric.values())}." if numeric else "None is."
@@ -83,6 +87,11 @@ def checked_edges(edges: Edges, columns: list[pl.Series]) -> dict[str, tuple[flo
         if not len(cuts) or not np.isfinite(cuts).all():
             raise UserError(f"The edges of {name!r} must be one or more numbers, such as 30 and 50.")
     return {numeric[name_key(name)]: tuple(sorted(set(cuts))) for name, cuts in edges.items()}
+
+
+def _holds_numbers(column: pl.Series) -> bool:
+    """Codes are read as categories, but may be cut if edges are given."""
+    return column.dtype.is_numeric() or 0 < column.count() == column.cast(pl.Float64, strict=False).count()
 
 
 def _typed(predictions: Predictions, name: str) -> pl.Series:
@@ -106,7 +115,7 @@ def declare(column: pl.Series, edges: tuple[float, ...] | None = None) -> Attrib
     """The levels of a column. A number with more than five values is cut, by default at its median."""
     values = column.drop_nulls().unique().sort()
     numeric = column.dtype.is_numeric()
-    if numeric and (edges or len(values) > MAX_UNCUT_VALUES):
+    if (edges and _holds_numbers(column)) or (numeric and len(values) > MAX_UNCUT_VALUES):
         return Attribute(column.name, edges=edges or (float(np.nanmedian(column.to_numpy())),))
     if len(values) > MAX_LEVELS:
         raise UserError(

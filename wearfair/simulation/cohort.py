@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from wearfair.data.attributes import read_attributes
+from wearfair.data.attributes import attribute_columns, read_attributes
 from wearfair.data.delay import chosen, due_rows
 from wearfair.data.samples import Columns, Samples, read_samples
 from wearfair.data.tables import Source
@@ -81,7 +81,7 @@ def load_cohort(
         label_delay = in_days(label_delay)
 
     who = columns.participant
-    never = [] if attributes is None else read_attributes(attributes, participant_column=who).columns[1:]
+    never = [] if attributes is None else attribute_columns(attributes, who)
     samples = read_samples(data, columns=columns, exclude=never)
     notes = list(samples.notes)
     known = (
