@@ -29,13 +29,14 @@ from wearfair.study.schema import draft_schema
 WEARFAIR = Path(sys.executable).with_name("wearfair")
 QUICK = {"training": {"rounds": 15}, "flare": {"adaptation_rounds": 10}}
 TOLERANCE = 0.03
-"""Of F1. With no dropouts the two runs get the same sums, so they should not differ at all."""
+"""Of F1. The two runs differ by the noise and the secret weights that a study's nodes add to counts."""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="samples (default: a synthetic cohort)")
     parser.add_argument("--attributes", type=Path)
+    parser.add_argument("--label-delay", help="default: none, or a day for the synthetic cohort")
     parser.add_argument("--daemons", type=int, default=15)
     parser.add_argument("--quick", action="store_true", help="train for a few rounds only")
     parser.add_argument("--client", type=Path, default=WEARFAIR, help="the daemons' `wearfair` program")
@@ -44,22 +45,23 @@ def main() -> None:
 
     folder = options.out or Path(tempfile.mkdtemp(prefix="wearfair-demo-"))
     folder.mkdir(parents=True, exist_ok=True)
-    data, attributes = options.data, options.attributes
+    data, attributes, delay = options.data, options.attributes, options.label_delay
     if data is None:
         print("The cohort is synthetic, so its figures say nothing about real people.")
-        data, attributes = folder / "samples.csv", folder / "attributes.csv"
+        data, attributes, delay = folder / "samples.csv", folder / "attributes.csv", delay or "1"
         for table, path in zip(synthetic_cohort(), (data, attributes), strict=True):
             table.write_csv(path)
     settings = Settings.of(QUICK if options.quick else None)
-    study = Study.create(
-        folder / "study", draft_schema(data, attributes), settings, host="127.0.0.1", port=free_port()
-    )
+    schema = draft_schema(data, attributes, label_delay=delay)
+    study = Study.create(folder / "study", schema, settings, host="127.0.0.1", port=free_port())
     kits = share_out(study, data, attributes, options.daemons)
 
     deploy(study, kits, options.client)
     report = json.loads((study.run_folder(1) / "report.json").read_text())
     roles = {name: role for kit in kits for name, role in kit.roles([]).items()}
-    simulated = wearfair.simulate(data, attributes=attributes, roles=roles, config=settings).audit
+    simulated = wearfair.simulate(
+        data, attributes=attributes, label_delay=delay, roles=roles, config=settings
+    ).audit
 
     print(f"\nOn {sum(role == 'held_out' for role in roles.values())} held-out participants, in points:")
     rows = {"F1": report["f1"], "FedAvg's F1": report["baseline_f1"]}

@@ -7,7 +7,7 @@ import torch
 
 import wearfair
 from wearfair.model.router import Router
-from wearfair.strategies.acceptance import Checkpoints
+from wearfair.strategies.acceptance import Offer, accepted
 from wearfair.strategies.flare import find_clusters, pretrain
 from wearfair.strategies.flare.mixture import embed, partitions
 from wearfair.strategies.training import Objective, Trainer
@@ -74,7 +74,7 @@ def halves(trunk):
 
 @pytest.fixture
 def clustered(make_job, make_table):
-    job, events = make_job(make_table(participants=30, rows=80), training={"rounds": 30})
+    job, events = make_job(make_table(participants=45, rows=54), training={"rounds": 30})
     trunk = halves(pretrain(job))
     good = trunk.pretrained[:, -trunk.head.size :].repeat(3, 1, 1)
     backwards = good.clone()
@@ -85,28 +85,26 @@ def clustered(make_job, make_table):
 
 def test_a_harmful_average_is_refused_and_a_helpful_one_accepted(clustered):
     job, events, trunk, good, backwards = clustered
-    checkpoints = Checkpoints(job, "adaptation", trunk, good)
-    assert checkpoints.offer(backwards, "average", 1) == []
-    assert torch.equal(checkpoints.best, good)
+    assert torch.equal(accepted(job, "adaptation", trunk, good, [Offer(1, "average", backwards)]), good)
     assert events[-3].f1_after < events[-3].f1_before
 
-    checkpoints = Checkpoints(job, "adaptation", trunk, torch.stack([good[0], *backwards[1:]]))
-    assert checkpoints.offer(good, "average", 2) == [1]
-    assert torch.equal(checkpoints.best[:2], good[:2])
-    assert events[-2].accepted
+    start = torch.stack([good[0], *backwards[1:]])
+    best = accepted(job, "adaptation", trunk, start, [Offer(2, "average", good)])
+    assert torch.equal(best[:2], good[:2])
+    assert [event.accepted for event in events[-3:]] == [False, True, False]
     assert events[-2].pooled_after > events[-2].pooled_before
 
 
 @pytest.mark.parametrize(("rule", "accepting"), [("pooled", []), ("cluster", [0])])
 def test_a_gain_for_one_cluster_is_refused_if_everyone_together_loses(rule, accepting, clustered):
-    job, _, trunk, good, _ = clustered
+    job, events, trunk, good, _ = clustered
     others = [[[0, 0], [0, 40]], [[0, 0], [0, 0]]]
-    checkpoints = Checkpoints(job, "adaptation", trunk, good, rule)
     standing, offered = [[[90, 0], [10, 0]], *others], [[[70, 20], [4, 6]], *others]
     job.federation.sum = lambda task: Total(
         np.stack([standing, offered], 1).astype(float), 5, np.ones(3, bool)
     )
-    assert checkpoints.offer(good, "checkpoint", 1) == accepting
+    accepted(job, "adaptation", trunk, good, [Offer(1, "checkpoint", good)], rule)
+    assert [event.cluster for event in events[-3:] if event.accepted] == accepting
 
 
 def test_a_cluster_in_which_no_one_has_rows_keeps_its_model(clustered):
