@@ -169,5 +169,5 @@ def test_the_version_is_the_installed_one():
 def test_a_series_or_dotted_dates_get_the_right_advice(simulated, make_table):
     with pytest.raises(UserError, match="but got a Series"):
         wearfair.load(simulated[0]).predict(pd.Series({"steps": 1}))
-    with pytest.raises(UserError, match="time column"):
+    with pytest.raises(UserError, match="--time-column 'Datum'"):
         wearfair.simulate(make_table().with_columns(Datum=pl.lit("01.03.2024")))

@@ -31,7 +31,11 @@ def fit(grid, cohort, settings, journal=None, listener=lambda event: None):
 def test_a_node_for_each_participant_gives_what_one_for_all_does(grid, cohort, roles, quick):
     settings = quick.but(training={"rounds": 4}, flare={"adaptation_rounds": 2, "acceptance": "always"})
     together = fit(LocalGrid([Node(cohort.samples, roles, secret=bytes(4))]), cohort, settings)
-    apart = fit(grid([Node(cohort.samples.select([name]), roles) for name in roles]), cohort, settings)
+    apart = fit(
+        grid([Node(cohort.samples.select([name]), roles, secret=bytes(4)) for name in roles]),
+        cohort,
+        settings,
+    )
     assert apart == pytest.approx(together, abs=1e-4)
 
 

@@ -55,3 +55,18 @@ def test_it_will_not_write_over_another_kind_of_file(trained, tmp_path):
     trained.model.save(tmp_path)
     with pytest.raises(UserError, match=r"ends in \.onnx"):
         export(tmp_path, tmp_path / "manifest.json")
+
+
+def test_a_code_for_no_value_is_remembered_from_training(rows, deployment, tmp_path):
+    def every_seventh(value):
+        return rows.with_columns(pulse=pl.when(pl.col("time") % 7 > 0).then("pulse").otherwise(value))
+
+    short = {"training": {"rounds": 3}, "flare": {"most_clusters": 1, "adaptation_rounds": 0}}
+    model = wearfair.simulate(every_seventh(999), roles=deployment.roles, config=short).model
+    model.save(tmp_path / "model")
+    export(tmp_path, file := tmp_path / "model.onnx")
+    coded, blank, wild = (every_seventh(value).head(1) for value in (999, None, 9999))
+    expected = model.predict(blank)["p_calm"].item()
+    assert model.predict(coded)["p_calm"].item() == expected
+    assert as_an_app_would(file, coded)["p_calm"].item() == pytest.approx(expected, abs=1e-5)
+    assert model.predict(wild)["p_calm"].item() != expected

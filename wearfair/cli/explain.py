@@ -68,4 +68,5 @@ def _own_rows(folder: "RunFolder", manifest: "Manifest") -> "Samples":
 def _read(data: "Source", manifest: "Manifest") -> "Samples":
     from wearfair.data.samples import read_samples
 
-    return read_samples(data, columns=manifest.columns, features=manifest.features, classes=manifest.classes)
+    read = read_samples(data, columns=manifest.columns, features=manifest.features, classes=manifest.classes)
+    return read.without(manifest.missing)

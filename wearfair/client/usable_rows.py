@@ -30,7 +30,8 @@ class UsableRows(NamedTuple):
 
 
 def read_strictly(source: Source, schema: Schema) -> Samples:
-    return read_samples(source, columns=schema.columns, features=schema.features, classes=schema.classes)
+    read = read_samples(source, columns=schema.columns, features=schema.features, classes=schema.classes)
+    return read.without(schema.missing)
 
 
 def read_usable_rows(source: Path | pl.DataFrame, schema: Schema) -> UsableRows:

@@ -9,10 +9,18 @@ _LOW = (-1, -7, -8, -9, -77, -88, -99, -777, -888, -999, -999.9, -8888, -9999, -
 _CODES = [float(code) for code in (*_HIGH, *_LOW)]
 _SMALL = 10  # -1 and -9 may well be real beside values under this
 
+Codes = dict[str, tuple[float, ...]]
+"""By column."""
+
 
 def without_codes(frame: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
-    """With null for each code that lies far outside the rest of its column of numbers."""
-    found: dict[str, tuple[float, ...]] = {}
+    found = find_codes(frame, notes)
+    return frame.with_columns(frame[name].set(frame[name].is_in(found[name]), None) for name in found)
+
+
+def find_codes(frame: pl.DataFrame, notes: list[str]) -> Codes:
+    """Those that lie far outside the rest of their column of numbers."""
+    found: Codes = {}
     for column in frame:
         if column.dtype == pl.Float64 and (codes := _codes(column)):
             found[column.name] = codes
@@ -22,7 +30,7 @@ def without_codes(frame: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
         notes.append(
             f"Took {shown} in {names} for a code that means missing: it is far from the other values."
         )
-    return frame.with_columns(frame[name].set(frame[name].is_in(found[name]), None) for name in found)
+    return found
 
 
 def _codes(column: pl.Series) -> tuple[float, ...]:

@@ -1,7 +1,7 @@
 """The samples table: whose row it is, its label, when it was taken, and its features."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from wearfair.data.attributes import looks_demographic
 from wearfair.data.categories import columns_of, is_dates, with_found_levels, with_given_levels
 from wearfair.data.ids import match_ids, person_columns
 from wearfair.data.memory import out_of_memory_as_message
-from wearfair.data.missing_codes import without_codes
+from wearfair.data.missing_codes import Codes, find_codes
 from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import NumberReader, listed, name_key, refuse_first, value_key, words_of
 from wearfair.errors import UserError
@@ -48,6 +48,7 @@ class Samples:
     notes: tuple[str, ...] = ()
     moments: NDArray[np.float64] | None = None  # [rows], the times as numbers
     clocked: bool = False  # whether those are seconds, because the times are dates or readings of a clock
+    missing: Codes = field(default_factory=dict)  # the numbers that have been taken for no value
 
     @property
     def starts(self) -> NDArray[np.int64]:
@@ -64,6 +65,14 @@ class Samples:
         restored = np.empty_like(values)
         restored[self.order] = values
         return restored
+
+    def without(self, missing: Codes) -> "Samples":
+        """With NaN for these codes. They are found once, in training, since a few rows can't show them."""
+        x = self.x.copy() if missing else self.x
+        for name, codes in missing.items():
+            column = x[:, self.features.index(name)]
+            column[np.isin(column, codes)] = np.nan
+        return replace(self, x=x, missing=missing)
 
     def select(self, participants: Iterable[str]) -> "Samples":
         """Only these participants' rows. Names that have no rows are ignored."""
@@ -108,7 +117,10 @@ def to_samples(
     classes: Sequence[str] | None = None,
 ) -> Samples:
     """The second half of `read_samples`, after `read_cells`."""
+    missing: Codes = {}
     if features is None:
+        missing = find_codes(table.frame, notes := list[str]())
+        table = replace(table, notes=(*table.notes, *notes))
         features = [name for name, dtype in table.frame.schema.items() if dtype == pl.Float64]
         if not features:
             raise UserError(f"{table.name} has no feature columns. Add at least one column of numbers.")
@@ -121,7 +133,9 @@ def to_samples(
             table = replace(table, notes=(*table.notes, *score_note(table.frame[columns.label])))
     elif classes is not None and columns.label in table.frame:
         table = table.unified(columns.label)
-    samples = _assemble(table.frame, moments_of(table, columns), columns, features, table.notes)
+    samples = _assemble(table.frame, moments_of(table, columns), columns, features, table.notes).without(
+        missing
+    )
     return samples if classes is None else _with_classes(samples, table, columns.label, classes)
 
 
@@ -205,8 +219,7 @@ def read_cells(
     if table.frame.is_empty() and features is None:
         raise UserError(f"{table.name} has a header but no rows.")
     table.filled(columns.participant)
-    table, notes = table.unified(columns.participant, ids=True), list[str]()
-    table = replace(table, frame=without_codes(table.frame, notes), notes=(*table.notes, *notes))
+    table = table.unified(columns.participant, ids=True)
     if features is not None:
         return with_given_levels(table, features)
     words = [name for name, dtype in table.frame.schema.items() if dtype == pl.String and name not in roles]

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from wearfair.data.delay import Delay, KnownLabels
+from wearfair.data.missing_codes import Codes
 from wearfair.data.samples import Columns, Samples, read_samples, read_with_history
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
@@ -48,6 +49,8 @@ class Manifest(BaseModel, frozen=True):
     """Whether the model was trained on generated rows."""
     label_delay: Delay | None = None
     """How long after its row a label is known, where predictions may use the wearer's labels."""
+    missing: Codes = {}
+    """The numbers, such as 999, that stood for no value in the training table."""
 
 
 class Classified(NamedTuple):
@@ -130,6 +133,10 @@ class Model:
 
     def step(self, features: Tensor, state: Tensor, learned: Tensor, moment: Tensor) -> Step:
         """Predict one row. Only a learner reads its time, the `moment` [1], which may be NaN."""
+        for name, codes in self.manifest.missing.items():
+            here = torch.tensor([feature == name for feature in self.manifest.features])
+            for code in codes:
+                features = features.masked_fill(here & (features == code), torch.nan)
         inputs, after = self.trunk.inputs.advance(features[None, None], state[None])
         shared, cluster = self.forward(inputs[0])
         if not self.baseline:
@@ -257,7 +264,7 @@ class Model:
             read_samples(samples, columns=columns, features=features, classes=classes)
             if history is None
             else read_with_history(samples, history, columns=columns, features=features, classes=classes)
-        )
+        ).without(self.manifest.missing)
         if notes is not None:
             notes += read.notes
         table = tabulate(read, self.manifest.classes, self.classify(read), self.label_delay).filter(

@@ -143,6 +143,7 @@ class StudyRunner:
             classes=schema.classes,
             columns=schema.columns,
             label_delay=chosen(settings.label_delay, schema.label_delay),
+            missing=schema.missing,
         )
 
         def from_the_journal() -> Trained:

@@ -108,5 +108,6 @@ def load_cohort(
         columns=columns,
         synthetic=synthetic,
         label_delay=label_delay,
+        missing=samples.missing,
     )
     return Cohort(samples, known, manifest, name, tuple(notes))

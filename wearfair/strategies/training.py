@@ -20,7 +20,7 @@ from wearfair.strategies.optimiser import ServerOptimiser
 from wearfair.strategies.private_scaling import fit_private_inputs
 from wearfair.strategies.scaling import fit_inputs
 from wearfair.sums.federation import Total
-from wearfair.tasks.counting import Classes, ClusterWeights
+from wearfair.tasks.counting import Classes, ClusterWeights, Weights
 from wearfair.tasks.training import Objective, Train
 
 __all__ = ["Objective", "Trainer", "best_model", "class_balance", "new_trunk", "train_network"]
@@ -157,10 +157,17 @@ class Balance(NamedTuple):
 
 def class_balance(job: Job) -> Balance:
     settings = job.settings.training
-    task = Classes(
-        classes=len(job.manifest.classes), row_weighting=settings.row_weighting, most_rows=job.most_rows
+
+    def ask(kind: type[Classes]) -> Total:
+        task = kind(
+            classes=len(job.manifest.classes), row_weighting=settings.row_weighting, most_rows=job.most_rows
+        )
+        return job.federation.sum(task)
+
+    # Under differential privacy `Classes` carries no secret weights, and so serves for both.
+    total, whole = job.federation.together(
+        lambda: ask(Classes), lambda: ask(Classes if job.private else Weights)
     )
-    total = job.federation.sum(task)
     if not (total.cells.any() or total.noise):
         raise UserError(
             f"Fewer than {job.federation.rules.minimum} training participants have labelled rows."
@@ -171,5 +178,5 @@ def class_balance(job: Job) -> Balance:
     return Balance(
         shares,
         (weights / (weights @ shares)).astype(np.float32),
-        weight.sum(keepdims=True).clip(min=1) / total.participants,
+        whole.values.clip(min=whole.noise).sum(keepdims=True).clip(min=1) / whole.participants,
     )

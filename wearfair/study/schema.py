@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, 
 
 from wearfair.data.attributes import attribute_columns, read_attributes
 from wearfair.data.delay import Delay, due_rows
+from wearfair.data.missing_codes import Codes
 from wearfair.data.samples import Columns, read_samples
 from wearfair.fairness import attributes as subgroups
 
@@ -48,6 +49,13 @@ class Schema(BaseModel):
     attributes: dict[str, DeclaredAttribute] = {}
     columns: Columns = Columns()
     label_delay: Delay | None = None
+    missing: Codes = {}
+
+    @model_validator(mode="after")
+    def _codes_are_of_features(self) -> Self:
+        if unknown := [name for name in self.missing if name not in self.features]:
+            raise ValueError(f"{unknown[0]!r} has codes under [missing], but is not a feature")
+        return self
 
     @model_validator(mode="after")
     def _attributes_are_not_features(self) -> Self:
@@ -67,9 +75,8 @@ class Schema(BaseModel):
 
     def digest(self) -> str:
         """Of what a node must agree on. The rest may change, since tasks and models describe it."""
-        return hashlib.sha256(
-            self.model_dump_json(exclude={"attributes", "label_delay"}).encode()
-        ).hexdigest()
+        agreed = {"features", "classes", "columns", *(["missing"] if self.missing else [])}
+        return hashlib.sha256(self.model_dump_json(include=agreed).encode()).hexdigest()
 
 
 def draft_schema(
@@ -98,4 +105,5 @@ def draft_schema(
         attributes=declared,
         columns=columns,
         label_delay=label_delay,
+        missing=rows.missing,
     )

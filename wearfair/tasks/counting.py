@@ -86,6 +86,21 @@ class Classes(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Weights(Classes):
+    """[1]: the participant's weight in training, which the sum of `Classes` gives only roughly."""
+
+    name = "weights"
+    protection = Protection.SUMMARY
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1,)
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        return (counts.sum(1, keepdim=True) for counts in super().answer(group))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ClusterWeights(ClusterTask):
     """[clusters]: the participant's weight in training each."""
 
