@@ -15,11 +15,12 @@ PLAIN = {"server": "average", "smoothing": 0, "class_weighting": 0, "local_steps
 
 
 def one_round(job):
-    """The trainer after a round, and the task that it sent."""
+    """The trainer after a round from the weights as they are sent, and the task that it sent."""
     trainer, sent, ask = Trainer(job, "training", new_trunk(job), Objective()), [], job.federation.sum
     job.federation.sum = lambda task: (
-        sent.append(replace(task, parameters=task.parameters.copy())) or ask(task)
+        sent.append(replace(task, parameters=task.parameters.astype(np.float32))) or ask(task)
     )
+    trainer.optimiser.weights = trainer.optimiser.weights.half().float()
     trainer.round(1)
     return trainer, sent[-1]
 

@@ -160,3 +160,15 @@ def test_a_degenerate_key_stops_no_one_else(network):
 
     grid.spoil = zero_key
     assert grid.federation().sum(LABELS).participants == 6
+
+
+@pytest.mark.parametrize(("people", "width"), [(60, 4), (61, 8)])
+def test_figures_with_a_largest_size_are_clipped_and_travel_short(network, monkeypatch, people, width):
+    monkeypatch.setattr(Constant, "largest", np.array([16, 16, 16, 2048], np.float32).repeat(500))
+    grid = network(counts(people), per_node=21)
+    total = grid.federation().sum(constant(*np.repeat([-0.25, -1e6, 1e6, 1000], 500)))
+    assert total.values[::500].tolist() == [people * value for value in (-0.25, -16, 16, 1000)]
+    sizes = {
+        len(reply.content["masked"]["answer"]) // 2000 for reply in grid.received if "masked" in reply.content
+    }
+    assert sizes == {width}

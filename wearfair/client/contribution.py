@@ -19,10 +19,12 @@ def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
     task, participants = request.task, request.participants
     group.renew_secret()
 
-    def summed(answers: Iterable[torch.Tensor], shape: tuple[int, ...]) -> NDArray[np.int64]:
+    def summed(
+        answers: Iterable[torch.Tensor], shape: tuple[int, ...], units: NDArray[np.float32] | None = None
+    ) -> NDArray[np.int64]:
         total = np.zeros(math.prod(shape), np.int64)
         for chunk in answers:
-            total += _encode_and_sum(chunk.reshape(len(chunk), -1), participants)
+            total += _encode_and_sum(chunk, participants, units).ravel()
         return total
 
     def noised(total: NDArray[np.int64], deviation: float) -> NDArray[np.int64]:
@@ -39,7 +41,8 @@ def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
     if task.protection is Protection.ROW_COUNTS:
         answers = _weighted(answers, group.tensor(group.secret_weights(task.digest, 1)))
     figures = noised(
-        summed(answers, task.shape), request.count_noise * (task.protection is Protection.HEAD_COUNT)
+        summed(answers, task.shape, request.units),
+        request.count_noise * (task.protection is Protection.HEAD_COUNT),
     )
     if not isinstance(census := request.census, GroupTask):
         return figures
@@ -53,14 +56,19 @@ def _weighted(answers: Iterable[torch.Tensor], weights: torch.Tensor) -> Iterato
         weights = weights[len(chunk) :]
 
 
-def _encode_and_sum(answers: torch.Tensor, participants: int) -> NDArray[np.int64]:
-    """Round each of `answers` [participants here, size] in place, and add them.
+def _encode_and_sum(
+    answers: torch.Tensor, participants: int, units: NDArray[np.float32] | None = None
+) -> NDArray[np.int64]:
+    """Round each of `answers` [participants here, ...] in place, and add them.
 
     Rounding comes first, so the total is the same however participants are spread over nodes.
     """
-    low, high = answers.aminmax()
-    check_range(float(low), float(high), participants)
-    return answers.mul_(SCALE).round_().long().sum(0).cpu().numpy()
+    answers.mul_(SCALE if units is None else answers.new_tensor(SCALE / units))
+    low, high = (float(end) / SCALE for end in answers.aminmax())
+    check_range(low, high, participants)
+    if units is not None and max(-low, high) > 1:
+        answers.clamp_(-SCALE, SCALE)
+    return answers.round_().long().sum(0).cpu().numpy()
 
 
 def _clip(answers: torch.Tensor, bound: float) -> torch.Tensor:

@@ -112,7 +112,7 @@ class Trainer:
         task = Train(
             trunk=self.trunk,
             half=self.objective.half,
-            parameters=weights.numpy(),
+            parameters=weights.half().numpy(),
             objective=self.objective,
             class_weights=self.class_weights,
             usual_weight=self.usual_weight,

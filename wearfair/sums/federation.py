@@ -219,7 +219,9 @@ class Federation:
         )  # with room for those who join
         groups = deal_holders(self.roster, survey=survey) if self.rules.masked else []
         total = np.zeros(request.length, np.uint64)
-        return OpenSum(total, self.clock.now(), request.participants, noise, count_noise, fewest, groups)
+        return OpenSum(
+            total, self.clock.now(), request.participants, noise, count_noise, fewest, groups, request.width
+        )
 
     def _suffices(self, role: Role, nodes: Nodes) -> bool:
         return _people(nodes) >= self.rules.minimum and len(nodes) >= min(2, len(self.roster.expected(role)))
@@ -256,6 +258,8 @@ class Federation:
             values = unmask(request.length - wanted.size, wanted)
         except Lost:
             return None
+        if (units := request.units) is not None:
+            values *= units
         if task.protection is Protection.HEAD_COUNT and not closed.noise:
             values += self._count_noise(task)(task.shape) * wanted
         return {

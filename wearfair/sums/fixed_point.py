@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SCALE = 2.0**24
+MOST_IN_FOUR_BYTES = 120
+"""Figures from −1 to 1 whose sum fits in 32 bits, with room for the noise on a head count."""
 
 
 class OutOfRange(ArithmeticError):

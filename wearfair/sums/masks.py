@@ -50,6 +50,17 @@ def stream(seed: bytes, length: int) -> Words:
     return np.frombuffer(cipher.update(bytes(length * WORD.itemsize)), WORD)
 
 
+def shortened(words: Words, width: int) -> bytes:
+    """The first word whole, and the lowest `width` bytes of each other."""
+    return words[:1].astype(WORD).tobytes() + words[1:].astype(f"<u{width}", copy=False).tobytes()
+
+
+def restored(sent: bytes | NDArray[np.uint8], width: int) -> Words:
+    """What was `shortened`, with zeros for the bytes that were left out."""
+    whole = np.frombuffer(sent, WORD, 1)
+    return np.concatenate([whole, np.frombuffer(sent, f"<u{width}", offset=WORD.itemsize)])
+
+
 def slots(data: bytes, size: int) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
@@ -63,7 +74,9 @@ def can_seal_to(key: bytes) -> bool:
     return True
 
 
-def mask(vector: NDArray[np.int64], held: int, question: bytes, groups: Sequence[bytes]) -> bytes:
+def mask(
+    vector: NDArray[np.int64], held: int, question: bytes, groups: Sequence[bytes], width: int = 8
+) -> bytes:
     """`held` and `vector` under the masks, a tag for each group, and a box for each key of each group."""
     if not groups or not all(groups):
         raise Refusal("an answer needs holders for its masks")
@@ -74,7 +87,7 @@ def mask(vector: NDArray[np.int64], held: int, question: bytes, groups: Sequence
         tags.append(words[0])
         keys = map(X25519PublicKey.from_public_bytes, slots(group, KEY_BYTES))
         boxes += [_SUITE.encrypt(_SEALED.pack(seed, held), key, info=question) for key in keys]
-    return masked.astype(WORD, copy=False).tobytes() + np.array(tags, WORD).tobytes() + b"".join(boxes)
+    return shortened(masked, width) + np.array(tags, WORD).tobytes() + b"".join(boxes)
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,8 @@ class Unmasking:
     """One from each node that is counted."""
     wanted: bytes
     """The places in the vector to unmask."""
+    width: int = 8
+    """The bytes of each that the answers had."""
 
     @staticmethod
     def places(wanted: NDArray[np.bool_]) -> bytes:
@@ -157,7 +172,7 @@ class Holder:
         total = np.zeros(places[-1] + 1, np.uint64)
         for seed in seeds:
             total += stream(seed, len(total))
-        return total[places].astype(WORD, copy=False).tobytes()
+        return shortened(total[places], asked.width)
 
     def _save(self) -> None:
         if self._file:

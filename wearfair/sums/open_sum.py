@@ -8,7 +8,7 @@ import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
 from numpy.typing import NDArray
 
-from wearfair.sums.masks import BOX_BYTES, WORD, Unmasking
+from wearfair.sums.masks import BOX_BYTES, WORD, Unmasking, restored
 from wearfair.sums.packing import Array
 from wearfair.sums.roster import Nodes, Roster
 from wearfair.sums.task import UNMASK, unpack_sum
@@ -33,6 +33,8 @@ class OpenSum:
     """The participants whom it must count."""
     groups: list[dict[int, str]]
     """Each holder's key, in hexadecimal. There are none where answers are not masked."""
+    width: int = 8
+    """The bytes in which each masked figure travels."""
     question: str = field(default_factory=lambda: os.urandom(16).hex())
     counted: Nodes = field(default_factory=dict)
     boxes: dict[int, Array] = field(default_factory=dict)
@@ -47,7 +49,7 @@ class OpenSum:
 
     def terms(self) -> ConfigRecord:
         keys = [bytes.fromhex("".join(group.values())) for group in self.groups]
-        return ConfigRecord({"question": bytes.fromhex(self.question), "groups": keys})
+        return ConfigRecord({"question": bytes.fromhex(self.question), "groups": keys, "width": self.width})
 
     def add(self, node: int, reply: RecordDict) -> bool:
         """Whether the reply was well formed. If it was for no participant, it adds nothing."""
@@ -58,11 +60,14 @@ class OpenSum:
             else:
                 sent = np.frombuffer(reply.config_records["masked"]["answer"], np.uint8)  # type: ignore[arg-type]
                 masked, tagged, boxes = np.split(
-                    sent, WORD.itemsize * np.cumsum([1 + len(self.total), len(self.groups)])
+                    sent,
+                    np.cumsum(
+                        [WORD.itemsize + self.width * len(self.total), WORD.itemsize * len(self.groups)]
+                    ),
                 )
-                words, tags = masked.view(WORD)[1:], tagged.view(WORD)
+                whole, tags = restored(masked, self.width), tagged.view(WORD)
                 boxes = boxes.reshape(sum(map(len, self.groups)), BOX_BYTES).copy()
-                held = (int(masked.view(WORD)[0]) - sum(tags.tolist())) % 2**64
+                words, held = whole[1:], (int(whole[0]) - sum(tags.tolist())) % 2**64
         except (KeyError, TypeError, ValueError):
             return False
         if len(words) != len(self.total) or held >= 2**24:
@@ -117,7 +122,9 @@ def reveal(
         messages = []
         for place, node, key in asked.values():
             boxes = b"".join(sent[place].tobytes() for sent in closed.boxes.values())
-            request = Unmasking(bytes.fromhex(closed.question), bytes.fromhex(key), boxes, places)
+            request = Unmasking(
+                bytes.fromhex(closed.question), bytes.fromhex(key), boxes, places, closed.width
+            )
             messages.append(Message(RecordDict({"unmask": ConfigRecord(dict(vars(request)))}), node, UNMASK))
         replies = roster.grid.send_and_receive(messages, timeout=roster.deadline) if messages else []
         answers = {reply.metadata.src_node_id: reply.content for reply in replies if reply.has_content()}
@@ -137,7 +144,7 @@ def reveal(
             if roster.clock.now() >= until:
                 raise Lost
             roster.clock.sleep(roster.clock.tick)
-    return total.view(np.int64)
+    return total.astype(f"u{closed.width}").view(f"i{closed.width}").astype(np.int64)
 
 
 def _masks(
@@ -148,7 +155,7 @@ def _masks(
         case {"unopened": list(places)} if 0 < 2 * len(places) <= len(closed.boxes):
             garbled |= {node for place, node in enumerate(closed.boxes) if place in places}
             raise Lost
-        case {"sum": bytes(sent)} if len(sent) == WORD.itemsize * (1 + length):
-            words = np.frombuffer(sent, WORD)
+        case {"sum": bytes(sent)} if len(sent) == WORD.itemsize + closed.width * length:
+            words = restored(sent, closed.width)
             return words[1:] if words[0] == closed.tags[group] else None
     return None

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from wearfair.roles import Role
 from wearfair.sums.budget import Share
+from wearfair.sums.fixed_point import MOST_IN_FOUR_BYTES
 from wearfair.sums.packing import pack, unpack
 
 HELLO = "query.hello"
@@ -82,6 +83,11 @@ class Task(ABC):
         return None
 
     @property
+    def largest(self) -> NDArray[np.float32] | None:
+        """Along the last axis, the size at which each figure is clipped, so that it needs fewer bytes."""
+        return None
+
+    @property
     def series(self) -> str:
         return self.name
 
@@ -117,6 +123,16 @@ class Request(Generic[Asked]):
     def census(self) -> Task | None:
         """Under differential privacy the noise protects thin cells too."""
         return None if self.noise else self.task.census
+
+    @property
+    def units(self) -> NDArray[np.float32] | None:
+        """If there are any, figures are summed as multiples of these, from −1 to 1."""
+        return None if self.noise else self.task.largest
+
+    @property
+    def width(self) -> int:
+        """The bytes that each figure of the sum needs."""
+        return 4 if self.units is not None and self.participants <= MOST_IN_FOUR_BYTES else 8
 
     @property
     def length(self) -> int:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wearfair.model.losses import LOSSES
@@ -20,6 +22,8 @@ from wearfair.tasks.group import Group
 
 LOSS_CAP = 1000.0
 """A network whose loss passes this has diverged: it reports the cap, and no change."""
+LARGEST_CHANGE, LARGEST_LOSS = 16.0, 2048.0
+"""Once they are weighted. Powers of two divide without rounding."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -85,6 +89,11 @@ class Train(ClusterTask):
         return 1 / self.rounds
 
     @property
+    def largest(self) -> NDArray[np.float32]:
+        counts = [self.parameters.shape[2], 1 + self.objective.figures]
+        return np.array([LARGEST_CHANGE, LARGEST_LOSS], np.float32).repeat(counts)
+
+    @property
     def series(self) -> str:
         return self.stage
 
@@ -92,7 +101,7 @@ class Train(ClusterTask):
         pooled, starts, sizes = self.routed(group).pools
         if not len(pooled):
             return
-        start, steps, batch = group.tensor(self.parameters), self.local_steps, self.batch
+        start, steps, batch = group.tensor(self.parameters).float(), self.local_steps, self.batch
         clusters, members, size = start.shape
         weights = (self.weights(group, self.row_weighting) / group.tensor(self.usual_weight)).float()
 
@@ -124,7 +133,11 @@ class Train(ClusterTask):
         """SGD in place on `stack` [stack, size] over `rows` [steps, stack, batch]. Gives each one's loss."""
         objective, head, output = self.objective, self.trunk.head, self.output(group)
         options = {**objective.options, "seed": self.seed}
-        arrays = {**objective.arrays, "parameters": self.parameters, "class_weights": self.class_weights}
+        arrays = {
+            **objective.arrays,
+            "parameters": self.parameters.astype(np.float32),
+            "class_weights": self.class_weights,
+        }
         layers = trainable(head.layers(stack))
         auxiliary = trainable(objective.auxiliary.layers(stack[:, head.size :]))
         leaves = [leaf for layer in layers + auxiliary for leaf in layer]
