@@ -16,6 +16,7 @@ from sklearn.metrics import f1_score
 import wearfair
 from wearfair.errors import UserError
 from wearfair.model.losses import LOSSES
+from wearfair.report.comparison import Entry, _scale
 from wearfair.settings import Settings
 from wearfair.simulation import compare_trials
 from wearfair.simulation.cohort import load_cohort
@@ -102,6 +103,31 @@ def test_only_what_has_changed_is_trained_again(frames, tmp_path):
     assert trained(attributes=attributes.with_columns(pl.col("skin").reverse())) == 2
     assert trained(config=QUICK.but(training={"rounds": 5})) == 4
     assert trained(data=samples.with_columns(pl.col("weak") + 1)) == 4
+
+
+def test_the_page_keeps_earlier_strategies_and_runs_link_to_it_and_both_show_a_leak(frames, tmp_path):
+    samples = frames[0].with_columns(copy=pl.col("label").rank("dense"))
+    run = wearfair.simulate(samples, strategy="fedavg", folds=1, config=QUICK, out=tmp_path / "run")
+    assert [finding.column for finding in run.findings if finding.topic == "leak"] == ["copy"]
+    for name in ("qffl", "fedprox"):
+        table = compare(samples, strategies=name, seeds=1, config=QUICK, out=tmp_path / "all three").table
+    assert set(table["strategy"]) == {"fedavg", "qffl", "fedprox"}
+    assert table.select(pl.col("change").is_between("change_low", "change_high").all()).item()
+    page, report = (
+        (tmp_path / name).read_text() for name in ("all three/comparison.html", "run/report.html")
+    )
+    assert "qffl" in page
+    assert 'href="../all%20three/comparison.html"' in report
+    assert all("Possible leak in &#39;copy&#39;" in text for text in (page, report))
+
+
+def test_a_trifling_difference_looks_like_one():
+    scores = {"fedavg": 0.591, "other": 0.592}
+    rows = [
+        Entry({"strategy": name, "f1": f1, "f1_low": None, "f1_high": None}) for name, f1 in scores.items()
+    ]
+    scale = _scale(rows, "f1")
+    assert 0 < scale.at(0.592) - scale.at(0.591) <= 1
 
 
 def test_without_attributes_there_is_no_bhe(frames, tmp_path):

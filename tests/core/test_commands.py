@@ -35,7 +35,7 @@ def test_a_run_writes_its_files_and_says_where(simulated, quick):
     folder, done = simulated
     assert not done.stderr
     for words in (
-        "Fold 2 of 2: flare pretraining",
+        "Fold 1: flare pretraining",
         "Final model",
         "device: band",
         "ΔB",

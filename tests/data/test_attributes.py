@@ -21,7 +21,7 @@ def test_rows_follow_the_participants_and_mismatches_are_said(write):
     frame = read_attributes(path, participants=["s2", "001", "absent"], notes=notes)
     assert frame.rows() == [("s2", "m"), ("001", "f"), ("absent", None)]
     assert "'absent'" in notes[0]
-    assert "a.csv, row 4, column 'participant': no data matches 'zed'" in notes[1]
+    assert "a.csv, row 4, column 'participant': no data matches 1 of its ids. Who: 'zed'" in notes[1]
 
 
 def test_ids_that_differ_only_in_zeros_stay_two_people():

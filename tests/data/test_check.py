@@ -54,8 +54,8 @@ def test_one_person_under_two_ids_and_a_gap_in_time(frame):
         participant=pl.lit(99, pl.Int64), time=pl.col("time") ** 2
     )
     checked = check(pl.concat([frame, twin]))
-    assert "among '3', '99'" in about(checked, "repeat")[0]
-    assert "for '99', from 3364.0 to 3481.0" in about(checked, "gap")[0]
+    assert "Who: '3', '99'" in about(checked, "repeat")[0]
+    assert "'99' has the longest, from 3364.0 to 3481.0" in about(checked, "gap")[0]
 
 
 def test_the_command(frame, write, wearfair):
@@ -63,7 +63,7 @@ def test_the_command(frame, write, wearfair):
     write("a.csv", "participant,sex\n0,f\n1,m\n")
     result = wearfair("check", "s.csv", "--attributes", "a.csv")
     assert result.returncode == 0
-    for said in ("600 rows from 10 participants", "[bold]x", "Possible leak in 'score'", "no row for '2'"):
+    for said in ("600 rows from 10 participants", "[bold]x", "Possible leak in 'score'", "unknown. Who: '2'"):
         assert said in result.stdout
     result = wearfair("check", "a.csv", "--json")
     assert (result.returncode, json.loads(result.stdout)["columns"][1]["values"]) == (1, "'f', 'm'")

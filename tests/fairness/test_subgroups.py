@@ -46,7 +46,7 @@ def test_a_subgroup_of_one_is_listed_as_too_small_and_left_out_of_summaries(coho
         audit(rows, attributes=attributes) for rows in (predictions, predictions.filter(~lone))
     )
     assert sizes(result) == {"a": 30, "b": 30, "c": 1}
-    assert (result.subgroups[2].verdict, result.subgroups[2].f1) == ("too small to tell", Estimate(value=0))
+    assert (result.subgroups[2].verdict, result.subgroups[2].f1) == ("too small to tell", Estimate())
     assert result.bhe.harm_avoidance == without.bhe.harm_avoidance
     assert result.disparities == without.disparities
 

@@ -41,7 +41,8 @@ def test_the_terminal_and_the_json_agree_and_counts_add_up(command, awkward):
     output, report, _ = command()
     sexes = {s["level"]: s["participants"] for s in report["subgroups"] if s["attribute"] == "sex"}
     assert sexes == {"female": 14, "male": 15, "unknown": 2}
-    assert {level: int(people) for level, people in re.findall(r"^sex: (\w+) +(\d+)", output, re.M)} == sexes
+    shown = re.findall(r"^sex: (\w+) +(\d+|under 5)", output, re.M)
+    assert shown == [("female", "14"), ("male", "15"), ("unknown", "under 5")]
     assert report["format_version"] == 1
     for estimate in [report["f1"], report["baseline_f1"], *report["bhe"].values()]:
         assert -1 <= estimate["low"] < estimate["value"] < estimate["high"] <= 1

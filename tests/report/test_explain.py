@@ -90,6 +90,14 @@ def test_the_command_finds_the_runs_rows_and_the_feature_that_decides(folder):
     assert found["rules"]["final model"]["rules"][0]["conditions"][0].startswith("<i>pulse")
     assert found["rules"]["final model"]["fidelity"] > 0.85
     assert "<i>pulse" not in (folder / "run/explain.html").read_text()
+    assert "sketch" not in (folder / "run/report.html").read_text()
+
+
+def test_the_report_links_to_rules_and_says_when_they_are_a_sketch(folder, monkeypatch):
+    monkeypatch.setattr("wearfair.report.rules.FAITHFUL", 1.1)
+    command(folder / "run")
+    report = (folder / "run/report.html").read_text()
+    assert '<a href="explain.html">Read the explanation</a>. The rules are only a sketch' in report
 
 
 def test_rows_that_changed_or_moved_are_asked_for(folder, tmp_path):

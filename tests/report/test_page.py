@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import polars as pl
 import pytest
 
 from wearfair.fairness.audit import audit
@@ -23,7 +24,10 @@ def opened(tables, run, tmp_path_factory):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     folder = tmp_path_factory.mktemp("report")
-    write_report(audit(tables[0], attributes=tables[1], calibration=tables[0]), folder, run=run)
+    attributes = tables[1].with_columns(
+        pl.col("sex").str.to_uppercase().add("_x" * 30).alias("Long_name" * 9)
+    )
+    write_report(audit(tables[0], attributes=attributes, calibration=tables[0]), folder, run=run)
     seen = []
     with sync_api.sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page(offline=True)
@@ -56,7 +60,8 @@ def test_users_words_stay_text(opened, awkward):
 def test_the_page_counts_the_same_people_as_the_json(opened):
     page, _, report = opened
     people = page.locator("table").first.locator("tbody tr td:first-of-type").all_inner_texts()
-    assert list(map(int, people)) == [31, *(subgroup["participants"] for subgroup in report["subgroups"])]
+    sizes = [31, *(subgroup["participants"] for subgroup in report["subgroups"])]
+    assert people == [str(size) if size >= 5 else "under 5" for size in sizes]
 
 
 def test_training_and_clusters_are_shown(opened, awkward):
@@ -76,11 +81,31 @@ def test_training_and_clusters_are_shown(opened, awkward):
     ]
 
 
-@pytest.mark.parametrize(("media", "width"), [("screen", 380), ("print", 690)])
-def test_it_fits_a_phone_and_a_sheet_of_paper(opened, media, width):
+FAULTS = """() => {
+  const shown = (query) => [...document.querySelectorAll(query)].filter((each) => each.checkVisibility());
+  const box = (each) => each.getBoundingClientRect();
+  const zoom = (each) => each.ownerSVGElement?.getScreenCTM().a ?? 1;
+  const size = (each) => parseFloat(getComputedStyle(each).fontSize) * zoom(each);
+  const hasText = (each) => [...each.childNodes].some((node) => node.nodeType == 3 && node.data.trim());
+  const texts = (found) => found.map((each) => each.textContent);
+  return {
+    cut: texts(shown(".forest :is(.name, .change, .judgement)")
+      .filter((cell) => box(cell).right > box(cell.closest(".scroll")).right + 1)),
+    overlapping: texts(shown(".plot span + span")
+      .filter((label) => box(label).left < box(label.previousSibling).right)),
+    tiny: texts(shown("main *").filter((each) => hasText(each) && size(each) < 10.6)),  // 8 pt
+  };
+}"""
+
+
+@pytest.mark.parametrize(
+    ("media", "width"), [("screen", 390), ("screen", 920), ("screen", 1200), ("print", 690)]
+)
+def test_it_fits_a_phone_a_desk_and_a_sheet_of_paper(opened, media, width):
     page = opened[0]
     page.emulate_media(media=media)
     page.set_viewport_size({"width": width, "height": 900})
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(FAULTS) == {"cut": [], "overlapping": [], "tiny": []}
     assert page.evaluate("document.querySelector('details table').checkVisibility()") is (media == "print")
     page.emulate_media(media="screen")

@@ -15,7 +15,7 @@ WRONG_FOR_WOMEN = pl.when(sex="female").then(WRONG).otherwise("baseline_predicti
         ({"prediction": WRONG_FOR_WOMEN}, "harms 1 subgroup.", "“sex: female” by"),
         (
             {"prediction": pl.col("baseline_prediction")},
-            "No subgroup is shown to be harmed, or",
+            "not clearly better or worse than the baseline overall. No subgroup large enough to judge is",
             "Too small to tell: “sex: unknown”",
         ),
         (

@@ -82,11 +82,7 @@ def _show(checked: "Checked") -> None:
     for note in checked.notes:
         typer.echo(f"Note: {note}")
     for finding in checked.findings:
-        where = f" in {finding.column!r}" if finding.column else ""
-        topic = {"leak": "Possible leak", "attribute": "Possible attribute"}.get(
-            finding.topic, finding.topic.title()
-        )
-        typer.echo(f"{topic}{where}: {finding.text}")
+        typer.echo(finding)
     if not checked.problem and not any(
         finding.topic in ("leak", "attribute") for finding in checked.findings
     ):

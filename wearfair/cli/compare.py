@@ -40,14 +40,17 @@ def compare(
     from rich.console import Console
 
     from wearfair.data.samples import Columns
+    from wearfair.report.terminal import text
     from wearfair.simulation import compare as comparing
+    from wearfair.simulation.related import COMPARISON
+    from wearfair.simulation.workers import unwinding_on_sigterm
 
     console = Console(markup=False, highlight=False, emoji=False)
-    with console.status("Reading") as status:
+    with unwinding_on_sigterm(), console.status("Reading") as status:
 
         def show(left: int) -> None:
-            text = f"Folds left to train: {left}" if left else "Scoring"
-            (status.update if console.is_terminal else console.print)(text)
+            words = f"Folds left to train: {left}" if left else "Scoring"
+            (status.update if console.is_terminal else console.print)(words)
 
         result = comparing.compare(
             data,
@@ -71,7 +74,12 @@ def compare(
     )
     for note in result.notes:
         console.print(f"Note: {note}")
-    console.print(f"\nTable: {out / comparing.TABLE}\nPlot:  {out / comparing.PLOT}", soft_wrap=True)
+    for finding in result.findings:
+        console.print(text(str(finding), "bold yellow" if finding.topic == "leak" else "dim"))
+    console.print(
+        f"\nPage:  {out / COMPARISON}\nTable: {out / comparing.TABLE}\nPlot:  {out / comparing.PLOT}",
+        soft_wrap=True,
+    )
 
 
 def _table(rows: "pl.DataFrame") -> "Table":

@@ -24,7 +24,7 @@ def showing_progress(events: Path, folds: int, console: "Console") -> Iterator[N
     done = threading.Event()
 
     def show(event: Round) -> None:
-        fold = "Final model" if event.fold is None else f"Fold {event.fold + 1} of {folds}"
+        fold = "Final model" if event.fold is None else f"Fold {event.fold}"
         stage = f"{fold}: {event.strategy} {event.stage}"
         if stages.get(event.fold) != stage and not console.is_terminal:
             console.print(stage)

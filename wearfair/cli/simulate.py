@@ -50,12 +50,14 @@ def simulate(
     from wearfair.cli.progress import showing_progress
     from wearfair.data.samples import Columns
     from wearfair.report import print_audit
+    from wearfair.report.terminal import text
     from wearfair.settings import Settings
     from wearfair.simulation.cohort import load_cohort
     from wearfair.simulation.engine import Engine
     from wearfair.simulation.folder import Provenance, RunFolder
     from wearfair.simulation.private import promise
     from wearfair.simulation.run import Simulation
+    from wearfair.simulation.workers import unwinding_on_sigterm
 
     console = Console(markup=False, highlight=False, emoji=False)
     folder = RunFolder.create(out or Path("runs", time.strftime("%Y%m%d-%H%M%S")), overwrite)
@@ -82,9 +84,14 @@ def simulate(
     if simulation.warning:
         console.print(simulation.warning, style="yellow")
     console.print("After an install, the first clustering waits a minute or more for UMAP.", style="dim")
-    simulation.begin(folder, Provenance.of(data, cohort))
-    with showing_progress(folder.events, simulation.settings.folds, console):
-        run = simulation.run(folder)
+    for finding in simulation.findings:
+        console.print(text(str(finding), "yellow" if finding.topic == "leak" else "dim"))
+    with unwinding_on_sigterm():
+        run = simulation.run(
+            folder,
+            Provenance.of(data, cohort),
+            lambda events: showing_progress(events, simulation.settings.folds, console),
+        )
 
     console.print()
     print_audit(run.audit, console)
@@ -92,6 +99,6 @@ def simulate(
         console.print(f"Note: {note}")
     if budget := settings.privacy.budget:
         console.print(f"{promise(budget)} predictions.csv is unprotected.")
-    if cohort.manifest.synthetic:
-        console.print("The cohort is synthetic: these figures show that the method runs, not how good it is.")
+    for leak in (finding for finding in run.findings if finding.topic == "leak"):
+        console.print(text(f"These figures may be too good. {leak}", "bold yellow"))
     console.print(f"\nReport: {folder.path / 'report.html'}\nModel:  {folder.model}", soft_wrap=True)

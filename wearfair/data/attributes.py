@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from wearfair.data.ids import column_with, columns_of_people, is_personal, match_ids, singles_out
+from wearfair.data.ids import WHO, column_with, columns_of_people, is_personal, match_ids, singles_out
 from wearfair.data.missing_codes import without_codes
 from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import NumberReader, as_text, id_key, listed, name_key, words_of
@@ -183,10 +183,16 @@ def _aligned(
         raise table.error(0, who, f"{problem}{listed(participants, 3)}. Use the same ids in both")
     found = set(matches.values())
     if absent := [name for name in participants if name not in found]:
-        notes.append(f"{table.name} has no row for {listed(absent, 5)}, whose attributes are unknown.")
+        notes.append(
+            f"{table.name} has no row for {len(absent):,} of the participants, whose attributes are unknown."
+            f"{WHO}{listed(absent, 5)}."
+        )
     if strangers := [name for name in ids if name not in matches]:
         row = table.rows[table.frame[who].index_of(strangers[0]) or 0]
-        notes.append(f"{table.name}, row {row}, column {who!r}: no data matches {listed(strangers, 5)}.")
+        notes.append(
+            f"{table.name}, row {row}, column {who!r}: no data matches {len(strangers):,} of its ids."
+            f"{WHO}{listed(strangers, 5)}."
+        )
     ours = frame.filter(pl.col("participant").is_in(list(matches))).with_columns(
         pl.col("participant").replace(matches)
     )

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data.attributes import attribute_columns, looks_demographic, read_attributes
+from wearfair.data.ids import WHO
 from wearfair.data.memory import out_of_memory_as_message
 from wearfair.data.samples import Columns, Samples, moments_of, read_cells, to_samples
 from wearfair.data.tables import Source, read_table
@@ -45,6 +46,11 @@ class Finding:
     column: str | None
     text: str
 
+    def __str__(self) -> str:
+        possible = self.topic in ("leak", "attribute")
+        where = f" in {self.column!r}" if self.column else ""
+        return f"{f'Possible {self.topic}' if possible else self.topic.title()}{where}: {self.text}"
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -79,10 +85,6 @@ def check(source: Source, *, attributes: Source | None = None, columns: Columns 
             attributes, participants=samples.participants, participant_column=columns.participant, notes=notes
         )
         summary += [_column(column, "attribute") for column in people.drop("participant")]
-    classes = tuple(
-        Class(name, int((samples.y == index).sum()), len(np.unique(samples.owner[samples.y == index])))
-        for index, name in enumerate(samples.classes)
-    )
     sizes = np.bincount(samples.owner)
     return Checked(
         rows=len(samples.y),
@@ -91,13 +93,27 @@ def check(source: Source, *, attributes: Source | None = None, columns: Columns 
         participants=len(sizes),
         rows_each=(int(sizes.min()), int(np.median(sizes)), int(sizes.max())),
         times=None if moments is None else (str(moments.min()), str(moments.max())),
-        classes=classes,
-        findings=(
-            *_about_features(samples, columns.label),
-            *_about_classes(samples, classes),
-            *_about_repeats(samples, table.frame.select(samples.features)),
-            *(() if moments is None else _about_times(samples, moments)),
-        ),
+        classes=_classes(samples),
+        findings=findings(samples, columns.label, moments),
+    )
+
+
+def findings(samples: Samples, label: str, moments: pl.Series | None = None) -> tuple[Finding, ...]:
+    """`moments` are the rows' times as a reader knows them. Without them, times are given as numbers."""
+    if moments is None and samples.moments is not None:
+        moments = pl.Series(samples.moments)
+    return (
+        *_about_features(samples, label),
+        *_about_classes(samples, _classes(samples)),
+        *_about_repeats(samples),
+        *(() if moments is None else _about_times(samples, moments)),
+    )
+
+
+def _classes(samples: Samples) -> tuple[Class, ...]:
+    return tuple(
+        Class(name, int((samples.y == index).sum()), len(np.unique(samples.owner[samples.y == index])))
+        for index, name in enumerate(samples.classes)
     )
 
 
@@ -193,15 +209,18 @@ def _about_classes(samples: Samples, classes: tuple[Class, ...]) -> Iterator[Fin
     names = np.array(samples.participants)
     for count, having in enumerate(("no labels", "only one class")):
         if len(them := names[seen.sum(axis=1) == count]):
-            yield Finding("balance", None, f"{len(them)} participants have {having}: {listed(them, 5)}.")
+            yield Finding("balance", None, f"{len(them)} participants have {having}.{WHO}{listed(them, 5)}.")
 
 
-def _about_repeats(samples: Samples, features: pl.DataFrame) -> Iterator[Finding]:
+def _about_repeats(samples: Samples) -> Iterator[Finding]:
     # Few or coarse features match by chance, so only rows with several distinct values are compared.
     sample = np.sort(samples.x[:: max(1, len(samples.x) // 1000)], axis=1)
     if np.median((np.diff(sample, axis=1) > 0).sum(axis=1)) < 4:
         return
-    rows = pl.DataFrame({"row": features.hash_rows(), "owner": samples.owner})
+    hashes = np.zeros(len(samples.x), np.uint64)
+    for column in samples.x.T:  # one at a time, so that the table is not copied
+        hashes = pl.DataFrame({"before": hashes, "column": column}).hash_rows().to_numpy()
+    rows = pl.DataFrame({"row": hashes, "owner": samples.owner})
     rows = rows.filter((np.nan_to_num(samples.x) != 0).sum(axis=1) > 4)
     own = rows.unique()
     if repeated := rows.height - own.height:
@@ -210,8 +229,11 @@ def _about_repeats(samples: Samples, features: pl.DataFrame) -> Iterator[Finding
         )
     if (shared := own.filter(pl.col("row").is_duplicated())).height:
         names = [samples.participants[owner] for owner in shared["owner"].unique().sort()]
-        text = f"{shared.height:,} rows have the features of someone else's, among {listed(names, 5)}."
-        yield Finding("repeat", None, f"{text} One person under two ids would be both trained and tested on.")
+        text = (
+            f"{shared.height:,} rows have the features of someone else's. "
+            "One person under two ids would be both trained and tested on."
+        )
+        yield Finding("repeat", None, f"{text}{WHO}{listed(names, 5)}.")
 
 
 def _about_times(samples: Samples, moments: pl.Series) -> Iterator[Finding]:
@@ -224,5 +246,5 @@ def _about_times(samples: Samples, moments: pl.Series) -> Iterator[Finding]:
     if (steps > 0).any() and (long := steps > _LONG_GAP * np.median(steps[steps > 0])).any():
         at = int(steps.argmax())
         text = f"{long.sum():,} gaps in time are over {_LONG_GAP} times the usual step."
-        longest = f"for {samples.participants[owner[at]]!r}, from {times[at]} to {times[at + 1]}"
-        yield Finding("gap", None, f"{text} The longest is {longest}.")
+        longest = f"{samples.participants[owner[at]]!r} has the longest, from {times[at]} to {times[at + 1]}"
+        yield Finding("gap", None, f"{text}{WHO}{longest}.")

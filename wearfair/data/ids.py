@@ -7,6 +7,10 @@ import polars as pl
 
 from wearfair.data.values import id_key, loose_key, name_key, words_of
 
+SYNTHETIC_PREFIX = "synthetic-"
+"""Of the generated cohort's ids, so that any file made from it bears the mark."""
+WHO = " Who: "
+"""Participants' ids stand last in a note, after this. The terminal shows them, and a report does not."""
 PERSON = (
     r"participante?|partecipante|subject|subj|sub|patient|paciente|paziente|person|persona|user|usuario|"
     r"speaker|respondent|volunteer|proband|teilnehmer|versuchsperson|sujet|sujeto|soggetto|deelnemer"
@@ -87,3 +91,7 @@ def _only(names: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
     for name in names:
         groups.setdefault(key(name), []).append(name)
     return {shared: group[0] for shared, group in groups.items() if len(group) == 1}
+
+
+def without_ids(note: str) -> str:
+    return note.partition(WHO)[0]

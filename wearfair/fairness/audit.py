@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wearfair.data.attributes import read_attributes
+from wearfair.data.ids import SYNTHETIC_PREFIX
 from wearfair.data.tables import Source
 from wearfair.data.values import listed, value_key
 from wearfair.errors import UserError
@@ -78,6 +79,7 @@ def audit(
     )
     result = audit_rows(layout, rows, positive=None if positive is None else _class(positive, read.classes))
     result.notes += notes
+    result.synthetic = all(name.startswith(SYNTHETIC_PREFIX) for name in read.participants)
     return result
 
 

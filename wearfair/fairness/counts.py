@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wearfair.fairness import conformal, scores
 from wearfair.fairness.layout import Layout
@@ -148,7 +149,7 @@ class Counts:
         return scores.f1(*margins(whole)) - scores.f1(*margins(swapped))
 
     def _bhe_moves(self, pooled: Mapping[str, Floats], whole: Floats, without: Floats) -> Floats:
-        scopes = self.layout.scopes(pooled["participants"])
+        scopes = bhe_scopes(self.layout, pooled)
         covered = scopes[0] > 0
         mine = covered[self.subgroup]
         f1s = np.tile(whole[covered], (self.participants, 1, 1))
@@ -188,6 +189,17 @@ def pool(first: Mapping[str, Floats]) -> Sums:
     reached = np.cumsum(first["own_f1"], -1) >= tenth(pooled["participants"][0]) + 0.5
     pooled["cutoff"] = np.where(reached.any(-1), (reached.argmax(-1) + 1) / OWN_F1_BINS, 1)
     return pooled
+
+
+def one_class(pooled: Mapping[str, Floats]) -> NDArray[np.bool_]:
+    """[subgroup]: whether its labels are all of one class, though everyone's are not."""
+    classes = np.count_nonzero(sizes(pooled)["positives"], axis=-1)
+    return np.asarray((classes == 1) & (classes[0] > 1))
+
+
+def bhe_scopes(layout: Layout, pooled: Mapping[str, Floats]) -> Floats:
+    """`Layout.scopes`, less the subgroups of one class, whose F1 is not comparable with the others'."""
+    return np.asarray(layout.scopes(pooled["participants"]) * ~one_class(pooled))
 
 
 def tenth(participants: float) -> int:

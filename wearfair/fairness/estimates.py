@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wearfair.fairness import counts, scores
 from wearfair.fairness.counts import Sums
@@ -21,7 +22,7 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
     """Those of `counts.figures` by subgroup, `bhe` by scope, `tenth` and `tenth_change` by model,
     and `direction`, the shares of participants who gain and who lose."""
     people = pooled["participants"]
-    scopes = layout.scopes(people)
+    scopes = counts.bhe_scopes(layout, pooled)
     added = _variance_of_noise(pooled, scopes, noise[0])
     # Those who dropped out between the two sums are taken to be like the rest.
     stretch = np.fmax(ratio(people[0], second["answered"]), 1)
@@ -43,6 +44,8 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
     variance = jackknife_variance(_cautious(second["bhe"], second_noise), people[0]) + added.get("bhe", 0)
     freedom = _pooled_freedom(found["change"], scopes)[..., None]
     found["bhe"] = Figures(value, variance, np.broadcast_to(freedom, value.shape), rate=False)
+    if not any(noise):  # which can empty a class that is there
+        found["change"] = _by_recall(found["f1"], found["change"], counts.one_class(pooled))
     if "direction" in second:
         share = np.clip(ratio(second["direction"], people[0]), 0, 1)
         # A share of 0 or 1 would have no variance, so it is drawn in as in Agresti and Coull's interval.
@@ -51,6 +54,23 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
         freedom = np.full(2, people[0] - 1 if round(people[0]) >= MIN_PARTICIPANTS else np.nan)
         found["direction"] = Figures(share, variance, freedom, rate=False)
     return found | _worst_tenth(pooled, second, second_noise)
+
+
+def _by_recall(f1: Figures, change: Figures, one_class: NDArray[np.bool_]) -> Figures:
+    """`change`, but in recall for subgroups of one class.
+
+    There recall is F1 / (2 − F1), so the delta method gives the paired variance without another sum.
+    """
+    recall, slope = f1.value / (2 - f1.value), 2 / (2 - f1.value) ** 2
+    ours, theirs = slope[:, :1], slope[:, 1:]
+    variance = ours * theirs * change.variance + (ours - theirs) * (
+        ours * f1.variance[:, :1] - theirs * f1.variance[:, 1:]
+    )
+    return replace(
+        change,
+        value=np.where(one_class[:, None], recall[:, :1] - recall[:, 1:], change.value),
+        variance=np.where(one_class[:, None], np.maximum(variance, 0), change.variance),
+    )
 
 
 def _by_subgroup(values: Floats, like: Floats) -> Floats:

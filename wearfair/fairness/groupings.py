@@ -14,12 +14,14 @@ from wearfair.fairness.cells import Cut
 from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.predictions import Predictions
 from wearfair.fairness.scores import Ints
+from wearfair.roles import MIN_PARTICIPANTS
 
 FIRST_ROWS = 10
 MAX_GROUPINGS = 50
 MAX_LEVELS = 500
 MAX_CROSSED_LEVELS = 100
 MAX_UNCUT_VALUES = 5
+MAX_NAMED_IN_POOL = 3
 
 Edges = Mapping[str, Sequence[float]]
 
@@ -55,6 +57,7 @@ def divide(
             notes.append(f"Cut {column.name!r} at {', '.join(map(spell, points))}{where}.")
     if clusters:
         divisions.append(_division(_clusters(predictions), "cluster", None))
+    divisions = [_pooled(division, predictions.participant) for division in divisions]
     if crossed:
         divisions += list(_crossings(divisions, predictions.participant, notes))
     if predictions.holds("history_rows"):
@@ -141,6 +144,21 @@ def _occurring(grouping: Grouping, levels: Ints) -> Division:
     occurs = np.bincount(levels, minlength=len(grouping.levels)) > 0
     names = tuple(grouping.levels[level] for level in np.flatnonzero(occurs))
     return Division(replace(grouping, levels=names), (np.cumsum(occurs) - 1)[levels])
+
+
+def _pooled(division: Division, participant: Ints) -> Division:
+    """With the levels of under five people made one, which comes last. If all are that small, none is."""
+    grouping, levels = division.grouping, division.levels
+    count = len(grouping.levels)
+    members = np.unique(participant * count + levels) % count if grouping.by_row else levels
+    small = np.bincount(members, minlength=count) < MIN_PARTICIPANTS
+    if small.sum() < 2 or small.all():
+        return division
+    rare = [grouping.levels[level] for level in np.flatnonzero(small)]
+    if len(rare) > MAX_NAMED_IN_POOL:
+        rare[MAX_NAMED_IN_POOL - 1 :] = [f"{len(rare) - MAX_NAMED_IN_POOL + 1} other small levels"]
+    pool = replace(grouping, levels=(*grouping.levels, " or ".join(rare)))
+    return _occurring(pool, np.where(small[levels], count, levels))
 
 
 def _crossings(divisions: list[Division], participant: Ints, notes: list[str]) -> Iterator[Division]:

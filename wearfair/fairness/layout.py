@@ -66,7 +66,7 @@ class Layout:
         return [(g, range(at, at + len(g.levels))) for g, at in zip(self.groupings, starts, strict=False)]
 
     def scopes(self, participants: Floats) -> Floats:
-        """`[scope, subgroup]`: the subgroups that BHE covers, overall and then for each of its groupings."""
+        """`[scope, subgroup]`: the subgroups of fair size, overall and then for each grouping in BHE."""
         spans = [span for grouping, span in self.spans if grouping.in_bhe]
         scopes = np.zeros((1 + len(spans), self.subgroups))
         for scope, span in enumerate(spans, start=1):

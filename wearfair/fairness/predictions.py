@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from wearfair.data import limits
+from wearfair.data.ids import WHO
 from wearfair.data.tables import Source, Table, read_table
 from wearfair.data.values import listed, name_key, value_key
 from wearfair.errors import UserError
@@ -99,8 +100,8 @@ def thresholds(source: Source, predictions: Predictions, notes: list[str]) -> Fl
             people = set(audited["participant"].filter(rows).unique())
             if both := people & set(table.frame["participant"].filter(calibrating).unique()):
                 notes.append(
-                    f"The calibration rows include audited participants ({listed(sorted(both), 3)}), so "
-                    "the coverage of prediction sets says nothing about new people."
+                    "The calibration rows include audited participants, so the coverage of prediction sets "
+                    f"says nothing about new people.{WHO}{listed(sorted(both), 3)}."
                 )
     return found
 

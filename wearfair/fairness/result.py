@@ -1,13 +1,23 @@
 """The result of an audit. The terminal, JSON and HTML are three views of it."""
 
 import math
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from wearfair.fairness.layout import Control, Kind
 
-Verdict = Literal["better", "harmed", "no clear change", "no clear cost", "too small to tell"]
+Verdict = Literal[
+    "better",
+    "possibly better",
+    "higher recall",
+    "no clear change",
+    "no clear cost",
+    "possibly harmed",
+    "harmed",
+    "too small to tell",
+    "too noisy to tell",
+]
 
 
 class Estimate(BaseModel, frozen=True):
@@ -16,6 +26,12 @@ class Estimate(BaseModel, frozen=True):
     value: float | None = None
     low: float | None = None
     high: float | None = None
+    too_noisy: bool = False
+    """Whether it is withheld because the noise added for privacy swamps it. JSON has the key only then."""
+
+    @model_serializer(mode="wrap")
+    def _dumped(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if self.too_noisy or key != "too_noisy"}
 
     @classmethod
     def of(cls, value: float, low: float = math.nan, high: float = math.nan) -> "Estimate":
@@ -25,7 +41,7 @@ class Estimate(BaseModel, frozen=True):
 
 
 class BHE(BaseModel):
-    """Over subgroups of at least five participants. Above zero is good for all three."""
+    """Over subgroups of five participants or more that hold several classes. Above zero is good."""
 
     benefit: Estimate = Estimate()
     """ΔB: the mean change in F1."""
@@ -49,31 +65,64 @@ class CalibrationBin(BaseModel):
     accuracy: float
 
 
+class OnlyClass(BaseModel):
+    """The one class that a subgroup holds. Its F1 can't count false alarms, so it is judged by recall."""
+
+    name: str
+    recall: Estimate
+    baseline_recall: Estimate
+
+
 class Subgroup(BaseModel):
     attribute: str
     level: str
     kind: Kind
     participants: int
-    rows: int
+    participants_margin: float = 0
+    """How far the noise added for privacy may have moved that count, at 95%."""
     too_small: bool
-    """Fewer than five participants: listed without intervals, and left out of every summary."""
+    """Fewer than five participants: listed without any of the figures below."""
     verdict: Verdict | None
     """Against the baseline. None for a subgroup of fair size where there is no baseline."""
-    f1: Estimate
-    baseline_f1: Estimate
-    change: Estimate
-    """F1 less the baseline's, paired by participant."""
-    pretrained_f1: Estimate
-    pretrained_change: Estimate
-    precision: Estimate
+    rows: int | None = None
+    only_class: OnlyClass | None = None
+    f1: Estimate = Estimate()
+    baseline_f1: Estimate = Estimate()
+    change: Estimate = Estimate()
+    """`score` less the baseline's, paired by participant."""
+    pretrained_f1: Estimate = Estimate()
+    pretrained_change: Estimate = Estimate()
+    precision: Estimate = Estimate()
     """Of the positive class if there is one, else averaged over classes, as is recall."""
-    recall: Estimate
-    recall_too_small: bool
-    classes: dict[str, ClassScores]
-    calibration_error: Estimate
-    reliability: list[CalibrationBin]
-    coverage: Estimate
-    set_size: float | None
+    recall: Estimate = Estimate()
+    recall_too_small: bool = True
+    classes: dict[str, ClassScores] = {}
+    calibration_error: Estimate = Estimate()
+    reliability: list[CalibrationBin] = []
+    coverage: Estimate = Estimate()
+    set_size: float | None = None
+
+    @model_validator(mode="after")
+    def _without_anyones_own_figures(self) -> Self:
+        """Here, so that it holds for an audit that is read from a file too."""
+        if self.too_small and self.kind != "everyone":
+            fields = list(type(self).model_fields)
+            for name in fields[fields.index("rows") :]:
+                setattr(self, name, type(self).model_fields[name].get_default())
+        return self
+
+    @property
+    def score(self) -> Estimate:
+        """What it is judged by."""
+        return self.only_class.recall if self.only_class else self.f1
+
+    @property
+    def baseline_score(self) -> Estimate:
+        return self.only_class.baseline_recall if self.only_class else self.baseline_f1
+
+    @property
+    def judged(self) -> bool:
+        return self.verdict not in ("too small to tell", "too noisy to tell")
 
     @property
     def name(self) -> str:
@@ -157,12 +206,23 @@ class Audit(Summary):
     controls: dict[Control, ControlScore] = {}
     by_known_labels: list[LearningStage] = []
     tests: int
-    """The number of verdicts, which share a 5% chance of a false "harmed"."""
+    """The number of subgroups' verdicts, which share a 5% chance of a false "harmed"."""
     only_prediction: str | None
     """The class predicted for every row, if the model is that useless."""
     noisy: bool
     """Whether the counts carry differential-privacy noise, which the intervals then include."""
+    synthetic: bool = False
+    """Whether the participants are those of the generated cohort."""
     notes: list[str] = []
+
+    @property
+    def compared(self) -> bool:
+        """Whether there is a baseline."""
+        return self.baseline_f1 != Estimate()
+
+    @property
+    def worst_served(self) -> Subgroup | None:
+        return next((each for each in self.subgroups if each.name == self.disparities.worst_group), None)
 
     @property
     def listed(self) -> list[Subgroup]:

@@ -19,8 +19,10 @@ from wearfair.fairness.result import (
     Disparities,
     Estimate,
     LearningStage,
+    OnlyClass,
     Subgroup,
     Summary,
+    Verdict,
     WorstTenth,
 )
 from wearfair.fairness.scores import Floats, Ints
@@ -28,7 +30,10 @@ from wearfair.fairness.verdicts import costly, judge
 from wearfair.roles import MIN_PARTICIPANTS
 
 MIN_POSITIVES = 30
+WIDEST_NOISY_MARGIN = 0.25
+"""Under privacy noise, a figure whose interval reaches further than this on either side is withheld."""
 
+_TOO_NOISY = Estimate(too_noisy=True)
 _WEIGHTED = "In every figure, counts of rows included, one participant weighs no more rows than {:g}."
 _AFFIRMATIVE = ("1", "1.0", "true", "yes", "positive")
 
@@ -54,6 +59,7 @@ class _Findings:
         self, layout: Layout, pooled: Sums, second: Sums, positive: str | None, noise: tuple[float, float]
     ) -> None:
         self.layout, self.pooled, self.noisy = layout, pooled, any(noise)
+        self.noise, self.one_class = noise[0], counts.one_class(pooled)
         self.figures = estimate(layout, pooled, second, noise)
         self.tables = {name: figures.table() for name, figures in self.figures.items()}
         self.sizes = counts.sizes(pooled)
@@ -69,7 +75,10 @@ class _Findings:
         changes = replace(
             changes, value=np.where(curve[:, None], np.nan, changes.value)
         )  # it has no verdicts
-        self.judged = [judge(changes[:, other], crossed, excused) for other in range(len(layout.models) - 1)]
+        self.judged = [
+            judge(changes[:, other], crossed, excused, self.one_class)
+            for other in range(len(layout.models) - 1)
+        ]
         baseline = self._compared("baseline")
         self.verdicts = None if baseline is None else self.judged[baseline]
         self.subgroups = [
@@ -91,7 +100,7 @@ class _Findings:
         return Audit(
             **dict(overall),
             participants=everyone.participants,
-            rows=everyone.rows,
+            rows=everyone.rows or 0,
             classes=list(self.layout.classes),
             positive=None if self.positive is None else self.layout.classes[self.positive],
             f1=everyone.f1,
@@ -100,14 +109,9 @@ class _Findings:
             everyone=everyone,
             subgroups=[subgroup for subgroup in listed if subgroup.kind != "crossed"],
             crossed=[subgroup for subgroup in listed if subgroup.kind == "crossed"],
-            first_rows=next((s for s in self.subgroups if s.kind == "history" and s.rows), None),
+            first_rows=next((s for s in self.subgroups if s.kind == "history" and s.participants), None),
             attributes=dict(zip(names, by_attribute, strict=True)),
-            worst_tenth=WorstTenth(
-                participants=min(counts.tenth(self.people[0]), everyone.participants),
-                f1=self._get("tenth", 0),
-                baseline_f1=self._get("tenth", self._model("baseline")),
-                change=self._get("tenth_change", self._compared("baseline")),
-            ),
+            worst_tenth=self._worst_tenth(),
             better_off=self._share(0),
             worse_off=self._share(1),
             controls={name: self._control(name) for name in CONTROLS if name in self.layout.models},
@@ -117,14 +121,28 @@ class _Findings:
                 if stage.kind == "labels" and not stage.too_small
             ],
             tests=self.verdicts.tests if self.verdicts else 0,
-            only_prediction=self.layout.classes[predicted[0]] if constant else None,
+            only_prediction=self.layout.classes[predicted[0]] if constant and not self.noisy else None,
             noisy=self.noisy,
             notes=[_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else [],
         )
 
+    def _worst_tenth(self) -> WorstTenth:
+        size = min(counts.tenth(self.people[0]), int(self.people[0]))
+        figures = {
+            "f1": self._get("tenth", 0),
+            "baseline_f1": self._get("tenth", self._model("baseline")),
+            "change": self._get("tenth_change", self._compared("baseline")),
+        }
+        # The intervals take the tenth's place as known, but noise adds up along the histogram that gives it.
+        if self.noise * counts.OWN_F1_BINS**0.5 > size or _TOO_NOISY in figures.values():
+            figures = dict.fromkeys(figures, _TOO_NOISY)
+        return WorstTenth(participants=size, **figures)
+
     def _share(self, direction: int) -> Estimate:
-        figures = self._get("direction", direction)
-        return Estimate(**{name: figure and min(max(figure, 0), 1) for name, figure in figures})
+        share = self._get("direction", direction)
+        return share.model_copy(
+            update={name: min(max(end, 0), 1) for name, end in share if isinstance(end, float)}
+        )
 
     def _control(self, name: Compared) -> ControlScore:
         change = self._get("change", 0, self._compared(name))
@@ -151,7 +169,35 @@ class _Findings:
     def _get(self, name: str, *index: int | None) -> Estimate:
         if name not in self.tables or None in index:
             return Estimate()
-        return Estimate.of(*self.tables[name][index].tolist())
+        return self._legible(Estimate.of(*self.tables[name][index].tolist()))
+
+    def _legible(self, figure: Estimate) -> Estimate:
+        if not self.noisy:
+            return figure
+        if figure.value is None or figure.low is None or figure.high is None:
+            return _TOO_NOISY
+        margin = max(figure.value - figure.low, figure.high - figure.value)
+        return figure if margin <= WIDEST_NOISY_MARGIN else _TOO_NOISY
+
+    def _verdict(self, at: int) -> tuple[Verdict | None, Estimate]:
+        """With the change behind it. Harm that shows through the noise is never withheld."""
+        unknown: Verdict = "too noisy to tell" if self.noisy else "too small to tell"
+        if not self.verdicts:
+            return unknown if self._get("f1", at, 0).low is None else None, Estimate()
+        verdict, change = self.verdicts.each[at], self._get("change", at, self._compared("baseline"))
+        if verdict == "harmed":
+            return verdict, Estimate.of(*self.tables["change"][at, self._compared("baseline")].tolist())
+        return unknown if change.low is None else verdict, change
+
+    def _only_class(self, at: int) -> OnlyClass | None:
+        if not self.one_class[at] or self.noisy:
+            return None
+        label = int(self.sizes["positives"][at].argmax())
+        return OnlyClass(
+            name=self.layout.classes[label],
+            recall=self._get("recall", at, 0, label),
+            baseline_recall=self._get("recall", at, self._model("baseline"), label),
+        )
 
     def _subgroup(self, grouping: Grouping, level: str, at: int) -> Subgroup:
         too_small = bool(self.people[at] < MIN_PARTICIPANTS)
@@ -171,17 +217,20 @@ class _Findings:
             chosen = classes[self.positive]
             precision, recall, recall_too_small = chosen.precision, chosen.recall, chosen.too_small
         sets = self.pooled["sets"][at] if "sets" in self.pooled else np.zeros(3)
+        verdict, change = self._verdict(at)
         return Subgroup(
             attribute=grouping.name,
             level=level,
             kind=grouping.kind,
             participants=int(self.people[at]),
+            participants_margin=1.96 * self.noise,
+            only_class=self._only_class(at),
             rows=round(self.sizes["rows"][at]),
             too_small=too_small,
-            verdict=self.verdicts.each[at] if self.verdicts else "too small to tell" if too_small else None,
+            verdict=verdict,
             f1=self._get("f1", at, 0),
             baseline_f1=self._get("f1", at, self._model("baseline")),
-            change=self._get("change", at, self._compared("baseline")),
+            change=change,
             pretrained_f1=self._get("f1", at, self._model("pretrained")),
             pretrained_change=self._get("change", at, self._compared("pretrained")),
             precision=precision,
@@ -196,19 +245,22 @@ class _Findings:
 
     def _summary(self, scope: int, subgroups: Ints) -> Summary:
         subgroups = subgroups[~np.isnan(self.figures["f1"].value[subgroups]).any(-1)]
+        mixed = subgroups[~self.one_class[subgroups]]
         return Summary(
-            bhe=self._bhe(scope, subgroups, self._compared("baseline")),
-            bhe_pretrained=self._bhe(scope, subgroups, self._compared("pretrained")),
+            bhe=self._bhe(scope, mixed, self._compared("baseline")),
+            bhe_pretrained=self._bhe(scope, mixed, self._compared("pretrained")),
             disparities=self._disparities(subgroups, 0),
             baseline_disparities=self._disparities(subgroups, self._model("baseline")),
         )
 
     def _bhe(self, scope: int, subgroups: Ints, other: int | None) -> BHE:
-        if other is None:
+        if other is None or not len(subgroups):
             return BHE()
         return BHE(
             benefit=self._get("bhe", scope, other, 0),
-            harm_avoidance=least(self.figures["change"][subgroups, other], self.judged[other].tail),
+            harm_avoidance=self._legible(
+                least(self.figures["change"][subgroups, other], self.judged[other].tail)
+            ),
             equity=self._get("bhe", scope, other, 1) if len(subgroups) > 1 else Estimate(),
         )
 
@@ -224,7 +276,12 @@ class _Findings:
 
         starts = [span.start for _, span in self.layout.spans]
         apart = partial(widest, attribute=np.searchsorted(starts, subgroups, side="right"))
+        mixed = ~self.one_class[subgroups]
         f1 = self.figures["f1"][subgroups, model]
+        f1 = replace(f1, value=np.where(mixed, f1.value, np.nan))
+        gap = self._legible(apart(f1[:, None]))
+        # Under noise some subgroup always comes last, so it is named only where a gap is shown.
+        named = gap.low if self.noisy else mixed.any()
         recall, false_alarm = rates("recall", "positives"), rates("false_alarm", "negatives")
         opportunity = apart(recall)
         both = Figures(
@@ -234,13 +291,13 @@ class _Findings:
             rate=True,
         )
         return Disparities(
-            worst_group=self.subgroups[subgroups[f1.value.argmin()]].name,
-            worst_f1=least(f1, split(len(subgroups))),
-            gap=apart(f1[:, None]),
-            relative_disparity=apart(f1[:, None], relative=True),
-            demographic_parity=apart(self.figures["selection"][subgroups, model, labels]),
-            equal_opportunity=opportunity,
-            equalised_odds=Estimate() if opportunity.value is None else apart(both),
+            worst_group=self.subgroups[subgroups[np.nanargmin(f1.value)]].name if named else None,
+            worst_f1=self._legible(least(f1[mixed], split(int(mixed.sum())))),
+            gap=gap,
+            relative_disparity=gap if gap.too_noisy else apart(f1[:, None], relative=True),
+            demographic_parity=self._legible(apart(self.figures["selection"][subgroups, model, labels])),
+            equal_opportunity=self._legible(opportunity),
+            equalised_odds=self._legible(Estimate() if opportunity.value is None else apart(both)),
         )
 
 

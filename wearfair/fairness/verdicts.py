@@ -13,7 +13,7 @@ from scipy.special import stdtr, stdtrit
 from scipy.stats import false_discovery_control
 
 from wearfair.fairness.intervals import TAIL, Figures, split
-from wearfair.fairness.result import Verdict
+from wearfair.fairness.result import Estimate, Verdict
 from wearfair.fairness.scores import Floats, ratio
 
 CROSSED_SHARE = 0.2
@@ -33,25 +33,50 @@ class Verdicts:
     """The level of the one-sided test of harm, for subgroups that are not crossed."""
 
 
-def judge(change: Figures, crossed: NDArray[np.bool_], excused: NDArray[np.bool_]) -> Verdicts:
-    """Judge `[subgroup]` changes in F1. A fall in an `excused` subgroup is not harm.
+def judge(
+    change: Figures, crossed: NDArray[np.bool_], excused: NDArray[np.bool_], one_class: NDArray[np.bool_]
+) -> Verdicts:
+    """Judge `[subgroup]` changes. A fall in an `excused` subgroup is not harm.
 
-    Harm is tested by Bonferroni's rule, so that equal models draw any such verdict at most 5% of the time.
+    Everyone's change, which comes first, is the primary test and goes by its own interval. Among the rest,
+    harm is tested by Bonferroni's rule, so that equal models draw any such verdict at most 5% of the time.
     "Better" is Benjamini and Hochberg's: at most 2.5% of those verdicts are expected to be false,
-    among crossed subgroups and among the rest.
+    among crossed subgroups and among the rest. A change whose interval is clear of zero, but which fails
+    these tests, is called possible.
     """
     tested = ~np.isnan(change.freedom + change.value)
-    tail = split(int((tested & ~crossed).sum()), 1 - CROSSED_SHARE)
-    crossed_tail = split(int((tested & crossed).sum()), CROSSED_SHARE)
-    high = np.where(crossed, change.bounds(crossed_tail)[1], change.bounds(tail)[1])
-
+    primary = np.arange(len(tested)) == 0
+    plain, crossed = tested & ~crossed & ~primary, tested & crossed
+    tail = split(int(plain.sum()), 1 - CROSSED_SHARE)
+    low, high = change.bounds()
+    rose, fell = low > _ROUNDING, high < -_ROUNDING
+    surely_high = np.select(
+        [plain, crossed],
+        [change.bounds(tail)[1], change.bounds(split(int(crossed.sum()), CROSSED_SHARE))[1]],
+        high,
+    )
     chance = stdtr(change.freedom, -ratio(change.value, np.sqrt(change.variance) + _ROUNDING))
-    better = np.where(crossed, _discovered(chance, tested & crossed), _discovered(chance, tested & ~crossed))
+    discovered = primary | _discovered(chance, plain) | _discovered(chance, crossed)
 
-    fell = high < -_ROUNDING
-    names: list[Verdict] = ["too small to tell", "no clear cost", "harmed", "better", "no clear change"]
-    chosen = np.select([~tested, fell & excused, fell, better], [0, 1, 2, 3], 4)
-    return Verdicts([names[choice] for choice in chosen], int(tested.sum()), tail)
+    rules: dict[Verdict, NDArray[np.bool_]] = {
+        "too small to tell": ~tested,
+        "no clear cost": fell & excused,
+        "harmed": surely_high < -_ROUNDING,
+        "possibly harmed": fell,
+        "higher recall": rose & one_class,  # which any model gets by naming that class more often
+        "better": rose & discovered,
+        "possibly better": rose,
+        "no clear change": tested,
+    }
+    names, chosen = list(rules), np.argmax(list(rules.values()), axis=0)
+    return Verdicts([names[choice] for choice in chosen], int((plain | crossed).sum()), tail)
+
+
+def by_interval(change: Estimate) -> Verdict:
+    """For a change that is tested alone, as everyone's is."""
+    if change.low is None or change.high is None:
+        return "too small to tell"
+    return "better" if change.low > _ROUNDING else "harmed" if change.high < -_ROUNDING else "no clear change"
 
 
 def costly(stakes: Floats, people: Floats, noise: float) -> NDArray[np.bool_]:

@@ -1,8 +1,10 @@
 """What a report says about the run behind the predictions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 
+from wearfair.data.check import Finding
 from wearfair.events import Event
 
 
@@ -40,6 +42,15 @@ class RunCard:
     data: str
     """Where the rows came from, in a phrase."""
     synthetic: bool = False
+    digest: str = ""
+    """Of the rows, as in `run.json`."""
+    made: str = field(default_factory=lambda: date.today().isoformat())
+    strategy: str = ""
+    """That trained the model, against FedAvg. Empty for predictions from elsewhere."""
+    findings: Sequence[Finding] = ()
+    """What `wearfair check` says of the rows."""
+    simulated: bool = False
+    """Whether `explain` and `compare` can add to the report."""
     evaluation: str = ""
     """Who was scored, as in "5 person-disjoint folds"."""
     features: Sequence[str] = ()

@@ -82,7 +82,7 @@ def shown_bins(subgroup: Subgroup) -> list[CalibrationBin]:
 def reliability(title: str, subgroups: Sequence[Subgroup], start: float) -> Chart:
     with drawing(title, 2.3, 2.2, "Confidence, %", "Right, %") as (chart, axes):
         axes.plot([0, 100], [0, 100], color="#aab1bb", linewidth=0.8, dashes=(3, 3))
-        for number, subgroup in enumerate(subgroups[: len(PALETTE)]):
+        for number, subgroup in enumerate(subgroups):
             shown = shown_bins(subgroup)
             x, y = [100 * part.confidence for part in shown], [100 * part.accuracy for part in shown]
             axes.plot(x, y, "o-", color=colour(number), markersize=3, clip_on=False)
@@ -166,7 +166,7 @@ def _few_ticks(axes: Axes) -> None:
 
 
 def learning_curve(stages: Sequence[LearningStage]) -> Chart:
-    with drawing("F1 by the number of labels known", 5.2, 2.2, x="At least this many labels", y="F1") as (
+    with drawing("F1 by the number of labels known", 3.1, 2.2, "At least this many labels", "F1") as (
         chart,
         axes,
     ):

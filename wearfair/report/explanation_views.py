@@ -1,5 +1,6 @@
 """An explanation in the terminal, as `explain.json` and as `explain.html`."""
 
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from wearfair.files import write_atomically
 from wearfair.model.landscape import NUDGE, STEPS, Landscape
 from wearfair.report.charts import Chart, drawing
 from wearfair.report.explanation import Explanation
+from wearfair.report.links import link
 from wearfair.report.page import render
 from wearfair.report.terminal import plain_table
 from wearfair.report.wording import points
@@ -24,6 +26,8 @@ def write_explanation(explanation: Explanation, folder: Path, data: str) -> None
         "explain.html",
         explanation=explanation,
         data=data,
+        caveat=_caveat(explanation),
+        made=date.today(),
         nudge=NUDGE,
         contours=CONTOURS,
         shades=SHADES,
@@ -31,6 +35,16 @@ def write_explanation(explanation: Explanation, folder: Path, data: str) -> None
     )
     write_atomically(folder / "explain.json", explanation.model_dump_json(indent=1))
     write_atomically(folder / "explain.html", page)
+    link(folder / "report.html", "explanation", folder / "explain.html", _caveat(explanation))
+
+
+def _caveat(explanation: Explanation) -> str:
+    if (rules := explanation.rules["final model"]) and rules.sketchy:
+        return (
+            f"The rules are only a sketch: they agree with the final model on {rules.fidelity:.0%} of rows, "
+            f"and guessing would on {rules.guessing:.0%}."
+        )
+    return ""
 
 
 def print_explanation(explanation: Explanation, console: Console) -> None:
@@ -46,6 +60,8 @@ def print_explanation(explanation: Explanation, console: Console) -> None:
         figures = [shape.loss, shape.top_eigenvalue, shape.trace, shape.fisher, shape.rise]
         curvature.add_row(name, *(f"{figure:.3f}" for figure in figures))
     console.print(rules, "", curvature)
+    if caveat := _caveat(explanation):
+        console.print(f"\n{caveat}")
     if explanation.synthetic:
         console.print("\nThe models were trained on synthetic data, and say nothing about real people.")
 

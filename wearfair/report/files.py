@@ -1,9 +1,10 @@
 """`report.json` and `report.html`."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from wearfair.data.ids import without_ids
 from wearfair.fairness.result import Audit
 from wearfair.files import write_atomically
 from wearfair.report.card import RunCard
@@ -16,12 +17,20 @@ def write_report(audit: Audit, folder: str | Path, *, run: RunCard | None = None
     """Write `report.json` and `report.html`, in place of any that are there."""
     from wearfair.report.page import report_page  # matplotlib takes half a second to import
 
-    card = run and {field.name: getattr(run, field.name) for field in fields(run) if field.name != "events"}
-    if run and card and run.study:
-        card["study"] = asdict(run.study)
+    run = run or RunCard(data="Predictions given in Python")
+    audit = audit.model_copy(
+        update={"notes": [*map(without_ids, audit.notes)], "synthetic": audit.synthetic or run.synthetic}
+    )
+    run = replace(
+        run,
+        synthetic=audit.synthetic,
+        notes=[*map(without_ids, run.notes)],
+        findings=[replace(finding, text=without_ids(finding.text)) for finding in run.findings],
+    )
+    card = asdict(replace(run, events=()))
+    del card["events"]
     document = {
         "format_version": FORMAT_VERSION,
-        "synthetic": bool(run and run.synthetic),
         "verdict": asdict(conclude(audit)),
         **audit.model_dump(),
         "run": card,

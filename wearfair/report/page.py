@@ -18,6 +18,7 @@ from wearfair.report.charts import Chart
 from wearfair.report.training import Training, by_stage, training
 
 MOST_RELIABILITY_CHARTS = 8
+"""Unless more attributes than that have a harmed subgroup."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Scale:
     def ticks(self) -> list[float]:
         return [self.low + self.step * at for at in range(round((self.high - self.low) / self.step) + 1)]
 
+    @property
+    def labelled(self) -> list[float]:
+        """The ticks that there is room to name: every other one of many, counting from zero."""
+        return [tick for tick in self.ticks if len(self.ticks) <= 4 or round(tick / self.step) % 2 == 0]
+
     def at(self, value: float) -> float:
         """As a percentage of the axis."""
         return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 1)
@@ -59,20 +65,28 @@ def _pages() -> Environment:
         lstrip_blocks=True,
     )
     pages.filters.update(
-        points=wording.points, span=wording.span, counted=wording.counted, colour=charts.colour
+        points=wording.points,
+        span=wording.span,
+        with_span=wording.with_span,
+        counted=wording.counted,
+        head_count=wording.head_count,
+        people=wording.people,
+        colour=charts.colour,
     )
     pages.globals.update(Scale=Scale, version=version("wearfair"))
     return pages
 
 
-def report_page(audit: Audit, run: RunCard | None) -> str:
-    trained = run and training(run)
+def report_page(audit: Audit, run: RunCard) -> str:
+    trained = training(run)
     return render(
         "report.html",
         audit=audit,
         run=run,
         conclusion=wording.conclude(audit),
-        compared=audit.baseline_f1.value is not None,
+        compared=audit.compared,
+        model=wording.FLARE_IS if run.strategy == "flare" else f"Trained by the strategy “{run.strategy}”.",
+        baseline=wording.BASELINE_IS,
         main=[audit.everyone, *audit.subgroups, *filter(None, [audit.first_rows])],
         target=COVERAGE,
         lowest_recall=_lowest_recall(audit),
@@ -89,23 +103,42 @@ def _lowest_recall(audit: Audit) -> dict[str, Subgroup]:
     """For each class, the subgroup in which it is most often missed."""
     lowest = {}
     for name in audit.classes:
-        if judged := [subgroup for subgroup in audit.subgroups if not subgroup.classes[name].too_small]:
+        scored = [
+            each for each in audit.subgroups if each.classes and each.classes[name].recall.value is not None
+        ]
+        if judged := [subgroup for subgroup in scored if not subgroup.classes[name].too_small]:
             recalls = [subgroup.classes[name].recall.value or 0 for subgroup in judged]
             lowest[name] = judged[recalls.index(min(recalls))]
     return lowest
 
 
-def _reliability(audit: Audit) -> list[Chart]:
-    """Everyone's curve, then those of the attributes with the worst-calibrated subgroups."""
+def _reliability(audit: Audit) -> tuple[list[Chart], list[str]]:
+    """Everyone's curve and those of the attributes that most need seeing, and the names of the rest."""
+
+    def need(subgroup: Subgroup) -> tuple[bool, float]:
+        return subgroup.verdict == "harmed", subgroup.calibration_error.value or 0
+
     if not audit.everyone.reliability:
-        return []
+        return [], []
     judged = [subgroup for subgroup in audit.subgroups if not subgroup.too_small]
     grouped = [(name, list(levels)) for name, levels in groupby(judged, lambda subgroup: subgroup.attribute)]
-    grouped.sort(key=lambda pair: -max(subgroup.calibration_error.value or 0 for subgroup in pair[1]))
-    shown = [("Everyone", [audit.everyone]), *grouped][:MOST_RELIABILITY_CHARTS]
-    bins = [part for subgroup in [audit.everyone, *judged] for part in charts.shown_bins(subgroup)]
+    grouped.sort(key=lambda pair: max(map(need, pair[1])), reverse=True)
+    harmed = {subgroup.attribute for subgroup in judged if subgroup.verdict == "harmed"}
+    most, room = max(MOST_RELIABILITY_CHARTS - 1, len(harmed)), len(charts.PALETTE)
+    shown = [("Everyone", [audit.everyone])]
+    for name, levels in grouped[:most]:
+        starts = range(0, len(levels), room)
+        for part, start in enumerate(starts, 1):
+            shown.append(
+                (
+                    f"{name}, {part} of {len(starts)}" if len(starts) > 1 else name,
+                    levels[start : start + room],
+                )
+            )
+    bins = [part for _, levels in shown for subgroup in levels for part in charts.shown_bins(subgroup)]
     lowest = min(min(part.confidence, part.accuracy) for part in bins)
-    return [charts.reliability(name, levels, min(lowest * 100 // 20 * 20, 80)) for name, levels in shown]
+    drawn = [charts.reliability(name, levels, min(lowest * 100 // 20 * 20, 80)) for name, levels in shown]
+    return drawn, [name for name, _ in grouped[most:]]
 
 
 def _curves(trained: Training) -> list[Chart]:

@@ -15,6 +15,8 @@ SIZES = (2, 4, 8, 16, 32)
 MOST_CONDITIONS = 5
 TOLERANCE = 0.01
 """A smaller tree is preferred if its F1 against the model is within this of the best."""
+FAITHFUL = 0.8
+"""Rules that agree with their model on less of the rows than this are only a sketch of it."""
 LEAST_ROWS = 20
 """In each third of the participants."""
 
@@ -39,6 +41,10 @@ class RuleSet(BaseModel):
     """The share of rows on which rules that were drawn from two different thirds of the people disagree."""
     reversals: list[str]
     """Terms whose higher values point towards a class in one rule, and away from it in another."""
+
+    @property
+    def sketchy(self) -> bool:
+        return self.fidelity < max(FAITHFUL, self.guessing)
 
 
 @dataclass(frozen=True)

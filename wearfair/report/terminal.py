@@ -5,16 +5,32 @@ from rich.table import Table
 from rich.text import Text
 
 from wearfair.fairness.result import Audit, Estimate, Subgroup
-from wearfair.report.wording import CONTROL_NAMES, conclude, counted, gravest, points, with_span
+from wearfair.report.wording import (
+    CONTROL_NAMES,
+    UNDEFINED,
+    conclude,
+    counted,
+    figure,
+    gravest,
+    head_count,
+    points,
+    with_span,
+)
 
 MOST_SUBGROUPS = 40
 
-_STYLES = {"better": "green", "harmed": "bold red", "too small to tell": "dim", "good": "green", "bad": "red"}
+_STYLES = {
+    "better": "green",
+    "harmed": "bold red",
+    "possibly harmed": "yellow",
+    "good": "green",
+    "bad": "red",
+}
 
 
 def print_audit(audit: Audit, console: Console) -> None:
     """F1 by subgroup, BHE and the verdict."""
-    compared = audit.baseline_f1.value is not None
+    compared = audit.compared
     table = plain_table("Subgroup")
     table.columns[0].overflow = "fold"
     for heading in ["People", "F1", "Baseline", "Change"] if compared else ["People", "F1"]:
@@ -37,8 +53,10 @@ def print_audit(audit: Audit, console: Console) -> None:
     console.print(text(conclusion.headline, f"bold {_STYLES.get(conclusion.tone, '')}"))
     for finding in gravest(audit):
         console.print(text(finding))
-    allowance = f" Verdicts allow for {audit.tests} comparisons." if audit.tests > 1 else ""
+    allowance = f" Subgroups' verdicts allow for {audit.tests} comparisons." if audit.tests > 1 else ""
     console.print(text(f"Ranges are 95% intervals over people.{allowance}", "dim"))
+    if audit.synthetic:
+        console.print("The cohort is synthetic: these figures show that the method runs, not how good it is.")
     for note in audit.notes:
         console.print(text(f"Note: {note}", "dim"))
 
@@ -50,14 +68,18 @@ def text(words: str, style: str = "") -> Text:
 
 def _cells(subgroup: Subgroup, compared: bool) -> list[Text | str]:
     verdict = subgroup.verdict or ""
-    scores = [with_span(subgroup.f1)]
+    scores = [with_span(subgroup.score)]
     if compared:
-        scores = [points(subgroup.f1.value), points(subgroup.baseline_f1.value), _margin(subgroup.change)]
+        scores = [
+            points(subgroup.score.value),
+            points(subgroup.baseline_score.value),
+            _margin(subgroup.change),
+        ]
     return [
-        text(subgroup.name),
-        f"{subgroup.participants:,}",
-        *scores,
-        text(verdict, _STYLES.get(verdict, "")),
+        text(subgroup.name + " (recall)" * bool(subgroup.only_class)),
+        head_count(subgroup),
+        *("" if cell.strip() == UNDEFINED else cell for cell in scores),
+        text(verdict, _STYLES.get(verdict, "") if subgroup.judged else "dim"),
     ]
 
 
@@ -72,14 +94,14 @@ def _bhe_table(audit: Audit) -> Table:
     table = plain_table("BHE against", "Benefit ΔB", "Harm avoidance ΔH", "Equity ΔE")
     for name, bhe in [("baseline", audit.bhe), ("pretrained", audit.bhe_pretrained)]:
         if bhe.benefit.value is not None:
-            table.add_row(name, *(with_span(figure, signed=True) for _, figure in bhe))
+            table.add_row(name, *(with_span(estimate, signed=True) for _, estimate in bhe))
     return table
 
 
 def _controls_table(audit: Audit) -> Table:
     table = plain_table("Control", "F1", "The model's lead")
     for name, control in audit.controls.items():
-        table.add_row(CONTROL_NAMES[name], points(control.f1.value), with_span(control.change, signed=True))
+        table.add_row(CONTROL_NAMES[name], figure(control.f1), with_span(control.change, signed=True))
     return table
 
 

@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from wearfair.fairness.alarms import Alarm
 from wearfair.fairness.layout import Control
+from wearfair.fairness.outcome import Answer, Outcome, Tone
 from wearfair.fairness.result import Audit, Estimate, Subgroup
+from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.study.monitoring_rounds import MonitoringRound
 
 UNDEFINED = "n/a"
+TOO_NOISY = "too noisy to tell"
 POSITION_MARGIN = 0.05
 """How far above chance the position of a row must score to be worth a warning."""
+
+BASELINE_IS = (
+    "FedAvg: one model for everyone, trained by federated averaging on the same participants. It knows "
+    "nothing of a wearer's earlier rows or labels."
+)
+FLARE_IS = (
+    "Flare: neural networks trained by federated learning and adapted to clusters that they find for "
+    "themselves. A prediction may use its wearer's earlier rows, and any labels known by then, "
+    "but never anyone's attributes."
+)
 
 CONTROL_NAMES: dict[Control, str] = {
     "last_label": "the wearer's last known label",
@@ -20,14 +32,15 @@ CONTROL_NAMES: dict[Control, str] = {
     "position": "the row's position alone",
 }
 
-Tone = Literal["good", "neutral", "bad"]
-
 
 @dataclass(frozen=True)
 class Conclusion:
+    """An `Outcome` in words."""
+
     tone: Tone
     headline: str
     findings: list[str]
+    answer: Answer | None = None
 
 
 def points(value: float | None, signed: bool = False) -> str:
@@ -45,8 +58,28 @@ def span(estimate: Estimate, signed: bool = False) -> str:
     return f"{points(estimate.low, signed)} to {points(estimate.high, signed)}"
 
 
+def figure(estimate: Estimate, signed: bool = False) -> str:
+    return TOO_NOISY if estimate.too_noisy else points(estimate.value, signed)
+
+
 def with_span(estimate: Estimate, signed: bool = False) -> str:
-    return points(estimate.value, signed) + _aside(estimate, signed)
+    return figure(estimate, signed) + _aside(estimate, signed)
+
+
+def head_count(subgroup: Subgroup) -> str:
+    """A count with noise in it is rough, and is withheld where the noise may be over a quarter of it."""
+    if margin := subgroup.participants_margin:
+        return f"about {subgroup.participants:,}" if 4 * margin <= subgroup.participants else "unknown"
+    if subgroup.too_small and subgroup.kind != "everyone":
+        return f"under {MIN_PARTICIPANTS}"
+    return f"{subgroup.participants:,}"
+
+
+def people(subgroup: Subgroup) -> str:
+    count = head_count(subgroup)
+    return {"unknown": "a number of participants too noisy to tell", "1": "1 participant"}.get(
+        count, f"{count} participants"
+    )
 
 
 def counted(number: int, noun: str) -> str:
@@ -54,71 +87,64 @@ def counted(number: int, noun: str) -> str:
 
 
 def conclude(audit: Audit) -> Conclusion:
-    parts = (
-        _uselessness,
-        _overall,
-        _position,
-        _controls,
-        _harm,
-        _clusters,
-        _crossed_harm,
-        _evenness,
-        _worst_tenth,
-        _direction,
-        _thin_evidence,
-    )
-    tone, headline = _headline(audit)
-    if unbeaten := _unbeaten(audit):
-        tone = (
-            "bad"
-            if tone == "bad" or any((audit.controls[name].change.high or 0) < 0 for name in unbeaten)
-            else "neutral"
-        )
-        names = _some([CONTROL_NAMES[name] for name in unbeaten], joint="or")
+    outcome = Outcome.of(audit)
+    headline = _headline(outcome, audit)
+    if outcome.unbeaten:
+        names = _some([CONTROL_NAMES[name] for name in outcome.unbeaten], joint="or")
         headline += f" The model is not shown to beat {names}."
-    return Conclusion(tone, headline, [finding for part in parts for finding in part(audit)])
+    findings = [
+        *_uselessness(audit),
+        *_overall(audit),
+        *_position(audit),
+        *_controls(audit),
+        *_harm(outcome, audit),
+        *_clusters(audit),
+        *_one_class(audit),
+        *_evenness(audit),
+        *_worst_tenth(audit),
+        *_direction(audit),
+        *_thin_evidence(outcome),
+    ]
+    return Conclusion(outcome.tone, headline, findings, outcome.answer)
 
 
 def gravest(audit: Audit) -> list[str]:
-    """The two findings that most need saying beside a table of F1."""
-    return [*_position(audit), *_uselessness(audit), *_harm(audit), *_clusters(audit), *_evenness(audit)][:2]
+    """The findings that most need saying beside a table of F1."""
+    harm = _harm(Outcome.of(audit), audit)
+    grave = [*_position(audit), *_uselessness(audit), *harm, *_clusters(audit), *_evenness(audit)]
+    return [*grave[:3], *_one_class(audit)]
 
 
-def _headline(audit: Audit) -> tuple[Tone, str]:
-    judged = [subgroup for subgroup in audit.subgroups if not subgroup.too_small]
-    if audit.only_prediction is not None:
-        return "bad", f"The model predicts one class, “{audit.only_prediction}”, for everyone."
-    if audit.f1.low is None:
-        return "neutral", "There are too few participants to tell whether the model is fair."
-    if audit.baseline_f1.value is None:
-        if len(judged) < 2:
-            return "neutral", "There are no subgroups to compare, and no baseline."
-        if audit.disparities.gap.low:
-            return "bad", "The model serves some subgroups clearly worse than others."
-        return "neutral", "No gap in F1 between subgroups is shown, though one may exist."
-    if harmed := [subgroup for subgroup in audit.harmed if subgroup.kind != "everyone"]:
-        return "bad", f"Against the baseline, the model harms {counted(len(harmed), 'subgroup')}."
-    change = audit.everyone.change
-    if (change.high or 0) < 0:
-        return "bad", "The model is worse than the baseline overall."
-    if not judged:
-        overall = "better than the baseline" if (change.low or 0) > 0 else "not clearly unlike the baseline"
-        return "neutral", f"The model is {overall} overall, but no subgroup could be judged."
-    if 2 * len(judged) < len(audit.subgroups):
-        return "neutral", "Most subgroups are too small to tell. None of the rest is shown to be harmed."
-    better = sum(subgroup.verdict == "better" for subgroup in judged)
-    if better == len(judged):
-        which = "" if len(judged) == len(audit.subgroups) else " large enough to judge"
-        return "good", f"Every subgroup{which} is better served than by the baseline."
-    if better:
-        verb = "is" if better == 1 else "are"
-        return (
-            "good",
-            f"No subgroup is shown to be harmed, and {better} of {len(judged)} {verb} better served.",
-        )
-    if (change.low or 0) > 0:
-        return "good", "The model is better overall, and no subgroup is shown to be harmed."
-    return "neutral", "No subgroup is shown to be harmed, or to be better served."
+def _headline(outcome: Outcome, audit: Audit) -> str:
+    overall = "better than" if outcome.overall == "better" else "not clearly better or worse than"
+    overall = f"The model is {overall} the baseline overall"
+    harmed, better = counted(len(outcome.harmed), "subgroup"), len(outcome.better)
+    which = " large enough to judge" if outcome.unjudged else ""
+    gains = f"{better} of {'the ' * bool(which)}{len(outcome.judged)}{which} {'is' if better == 1 else 'are'}"
+    headlines: dict[Answer, str] = {
+        "one class for everyone": f"The model predicts one class, “{audit.only_prediction}”, for everyone.",
+        "too few people": "There are too few participants to tell whether the model is fair.",
+        "too noisy": "With the noise added for privacy, it is too noisy to tell whether the model is fair.",
+        "nothing to compare": "There are no subgroups to compare, and no baseline.",
+        "uneven": "The model serves some subgroups clearly worse than others.",
+        "no gap shown": "No gap in F1 between subgroups is shown, though one may exist.",
+        "worse overall": "The model is worse than the baseline overall"
+        + (f", and harms {harmed}." if outcome.harmed else "."),
+        "harms subgroups": f"Against the baseline, the model harms {harmed}."
+        + " It is better overall." * (outcome.overall == "better"),
+        "may harm subgroups": f"{overall}, and may harm {counted(len(outcome.possibly_harmed), 'subgroup')}.",
+        "no subgroup judged": f"{overall}. No subgroup could be judged.",
+        "few subgroups judged": f"{overall}. Most subgroups are too {'noisy' if audit.noisy else 'small'} "
+        "to tell, and none of the rest is shown to be harmed.",
+        "better for every subgroup": f"{overall}. Every subgroup{which} is better served.",
+        "no harm shown": f"{overall}. "
+        + (
+            f"No subgroup is shown to be harmed, and {gains} better served."
+            if better
+            else f"No subgroup{which} is shown to be harmed."
+        ),
+    }
+    return headlines[outcome.answer]
 
 
 def _uselessness(audit: Audit) -> Iterator[str]:
@@ -129,28 +155,23 @@ def _uselessness(audit: Audit) -> Iterator[str]:
     ]
     if audit.only_prediction is not None:
         yield "It tells nobody anything, so its small gaps between subgroups are no sign of fairness."
-    elif never:
+    elif never and not audit.noisy:
         yield f"The model never predicts {_some([f'“{name}”' for name in never])}."
 
 
 def _overall(audit: Audit) -> Iterator[str]:
-    score = f"Over {counted(audit.participants, 'participant')}, F1 is {points(audit.f1.value)} out of 100"
+    over = "Over everyone" if audit.noisy else f"Over {people(audit.everyone)}"
+    score = f"{over}, F1 is {figure(audit.f1)}{'' if audit.f1.too_noisy else ' out of 100'}"
     change = audit.everyone.change
-    if change.value is None:
+    if not audit.compared:
         yield f"{score}{_aside(audit.f1)}. With no baseline's predictions, harm and benefit can't be judged."
+    elif None in (audit.f1.value, audit.baseline_f1.value, change.value):
+        yield f"{score}{_aside(audit.f1)}. Its change from the baseline is {with_span(change, True)}."
     else:
         yield (
             f"{score}, against the baseline's {points(audit.baseline_f1.value)}: a change of "
             f"{points(change.value, True)} points{_aside(change, True)}."
         )
-
-
-def _unbeaten(audit: Audit) -> list[Control]:
-    return [
-        name
-        for name, control in audit.controls.items()
-        if not control.beaten and control.change.low is not None
-    ]
 
 
 def _position(audit: Audit) -> Iterator[str]:
@@ -184,23 +205,26 @@ def _direction(audit: Audit) -> Iterator[str]:
         )
 
 
-def _harm(audit: Audit) -> Iterator[str]:
-    if harmed := sorted(
-        audit.harmed, key=lambda subgroup: (subgroup.kind == "crossed", subgroup.change.value)
-    ):
-        yield f"Harmed: {_some([f'{_named(s)} by {points(-(s.change.value or 0))} points' for s in harmed])}."
-    judged = [subgroup for subgroup in audit.subgroups if not subgroup.too_small] or [audit.everyone]
-    if not audit.tests:
-        return
-    exposed = min(judged, key=_lowest)
-    if _lowest(exposed) < 0:
-        unjudged = (
-            " In subgroups too small to tell, it could be more." if len(judged) < len(audit.subgroups) else ""
+def _harm(outcome: Outcome, audit: Audit) -> Iterator[str]:
+    if outcome.harmed:
+        yield f"Harmed: {_losses(outcome.harmed)}."
+    if outcome.possibly_harmed:
+        yield (
+            f"Possibly harmed: {_losses(outcome.possibly_harmed)}. Among {audit.tests} comparisons, chance "
+            "alone can give as much."
         )
-        yield f"The data can't rule out a loss of {_exposure(exposed)}.{unjudged}"
-    else:
-        whom = "overall" if exposed.kind == "everyone" else "for each subgroup large enough to judge"
+    if not (audit.compared and audit.everyone.judged):
+        return
+    plain = [subgroup for subgroup in outcome.exposed if subgroup.kind != "crossed"]
+    if plain:
+        unjudged = " In subgroups that can't be judged, it could be more." * bool(outcome.unjudged)
+        yield f"The data can't rule out a loss of {_exposure(plain[0])}.{unjudged}"
+    elif not outcome.harmed and not outcome.possibly_harmed:
+        which = " that can be judged" if audit.noisy else " large enough to judge"
+        whom = f"for each subgroup{which}" if outcome.judged else "overall"
         yield f"The data rule out any loss {whom}{', one attribute at a time' if audit.crossed else ''}."
+    if outcome.exposed and outcome.exposed[0].kind == "crossed":
+        yield f"Where two attributes meet, a loss could be {_exposure(outcome.exposed[0])}."
 
 
 def _clusters(audit: Audit) -> Iterator[str]:
@@ -211,44 +235,53 @@ def _clusters(audit: Audit) -> Iterator[str]:
         )
 
 
-def _crossed_harm(audit: Audit) -> Iterator[str]:
-    crossed = [subgroup for subgroup in audit.crossed if subgroup.change.low is not None]
-    if crossed and _lowest(narrow := min(crossed, key=_lowest)) < min(audit.bhe.harm_avoidance.low or 0, 0):
-        yield f"Where two attributes meet, a loss could be {_exposure(narrow)}."
+def _one_class(audit: Audit) -> Iterator[str]:
+    if names := [_named(subgroup) for subgroup in audit.subgroups if subgroup.only_class]:
+        yield (
+            f"Judged by recall and left out of ΔB, ΔH and ΔE, for holding one class only: {_some(names)}. "
+            "Any model that says that class more often gains there, so a gain is not called better."
+        )
 
 
 def _evenness(audit: Audit) -> Iterator[str]:
-    spread = audit.disparities
+    gap, worst = audit.disparities.gap, audit.worst_served
     if (audit.bhe.equity.high or 0) < 0:
         yield "Subgroups are served less evenly than by the baseline."
-    if spread.gap.value is not None and audit.only_prediction is None:
+    if worst and worst.f1.value is not None and gap.value is not None and audit.only_prediction is None:
+        among = "" if all(each.judged for each in audit.subgroups) else "Of those large enough to judge, "
         yield (
-            f"The worst-served subgroup is “{spread.worst_group}”, with an F1 of "
-            f"{points(spread.worst_f1.value)}. That is {points(spread.gap.value)} points below the best"
-            f"{_aside(spread.gap)}."
+            f"{among}{'the' if among else 'The'} worst-served subgroup is {_named(worst)}: {people(worst)}, "
+            f"with an F1 of {with_span(worst.f1)}. That is {points(gap.value)} points below the best"
+            f"{_aside(gap)}."
         )
 
 
 def _worst_tenth(audit: Audit) -> Iterator[str]:
     tenth = audit.worst_tenth
-    if tenth.f1.value is not None:
-        theirs = tenth.baseline_f1.value
-        against = "" if theirs is None else f", against {points(theirs)} for the baseline's worst-served"
-        people = f"The {tenth.participants:,} worst-served participants"
-        yield f"{people} have a mean F1 of {points(tenth.f1.value)}{against}."
+    if tenth.f1.too_noisy:
+        yield f"How the worst-served participants fare is {TOO_NOISY}."
+    elif tenth.f1.value is not None:
+        theirs = tenth.baseline_f1
+        against = f", against {with_span(theirs)} for the baseline's worst-served" * audit.compared
+        whom = "worst-served tenth of" if audit.noisy else f"{tenth.participants:,} worst-served"
+        yield f"The {whom} participants have a mean F1 of {with_span(tenth.f1)}{against}."
 
 
-def _thin_evidence(audit: Audit) -> Iterator[str]:
-    if small := [_named(subgroup) for subgroup in audit.subgroups if subgroup.verdict == "too small to tell"]:
-        yield f"Too small to tell: {_some(small)}."
+def _thin_evidence(outcome: Outcome) -> Iterator[str]:
+    if outcome.unjudged:
+        yield f"{str(outcome.unjudged[0].verdict).capitalize()}: {_some([*map(_named, outcome.unjudged)])}."
+
+
+def _losses(subgroups: Sequence[Subgroup]) -> str:
+    return _some([f"{_named(each)} by {_loss(each, each.change.value)}" for each in subgroups])
 
 
 def _exposure(subgroup: Subgroup) -> str:
-    return f"up to {points(-_lowest(subgroup))} points, for {_named(subgroup)}"
+    return f"up to {_loss(subgroup, subgroup.change.low)}, for {_named(subgroup)}"
 
 
-def _lowest(subgroup: Subgroup) -> float:
-    return -1 if subgroup.change.low is None else subgroup.change.low
+def _loss(subgroup: Subgroup, change: float | None) -> str:
+    return f"{points(-(change or 0))} points{' of recall' if subgroup.only_class else ''}"
 
 
 def _named(subgroup: Subgroup) -> str:

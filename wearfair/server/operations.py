@@ -70,7 +70,7 @@ def _grounds(comparison: GateResult, against: RunModel) -> str:
     if comparison.harmed:
         losses = (f"{with_span(harmed.change, True)} for “{harmed.name}”" for harmed in comparison.harmed)
         return f"{setting} {', and '.join(losses)}."
-    judged = sum(subgroup.verdict != "too small to tell" for subgroup in audit.subgroups)
+    judged = sum(subgroup.judged for subgroup in audit.subgroups)
     parts = (
         f", or in any cluster or subgroup ({judged} could be judged)"
         if judged
@@ -98,6 +98,7 @@ def report(study: Study, run: int, audit: Audit, settings: Settings, decision: E
         )
     card = RunCard(
         data=f"Run {run} of the study “{study.path.resolve().name}”",
+        strategy=settings.strategy,
         evaluation="Held-out participants, who took no part in training or in any choice within it",
         features=study.schema.features,
         settings=settings.toml(),

@@ -1,13 +1,15 @@
 """The participants of a simulation, read or generated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from wearfair.data.attributes import attribute_columns, read_attributes
+from wearfair.data.check import Finding, findings
 from wearfair.data.delay import chosen, due_rows
+from wearfair.data.ids import without_ids
 from wearfair.data.samples import Columns, Samples, read_samples
 from wearfair.data.tables import Source
 from wearfair.data.values import listed, name_key
@@ -26,6 +28,11 @@ class Cohort:
     manifest: Manifest
     name: str
     notes: tuple[str, ...]
+
+    def findings(self) -> list[Finding]:
+        """What `wearfair check` would say, naming no one. Nothing acts on it."""
+        found = () if self.manifest.synthetic else findings(self.samples, self.manifest.columns.label)
+        return [replace(finding, text=without_ids(finding.text)) for finding in found]
 
     def declared(self, settings: Settings) -> list[Attribute]:
         """The attributes as an audit divides them. What it would refuse is refused here.

@@ -10,16 +10,21 @@ from typing import Any
 
 import polars as pl
 
+from wearfair.data.check import Finding
+from wearfair.data.ids import without_ids
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.fairness.audit import audit
+from wearfair.files import write_atomically
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.compare_trials import Trials, Variant
+from wearfair.simulation.folder import digest
 from wearfair.simulation.pooling import check_needs, unmet_need
-from wearfair.strategies import STRATEGIES, strategy_named
+from wearfair.simulation.related import COMPARISON, ROWS, link_comparison
+from wearfair.strategies import OUR_INPUTS, STRATEGIES, strategy_named
 from wearfair.strategies.fedavg import FedAvg
 
 USUAL = (
@@ -47,6 +52,7 @@ FIGURES = (
     "better_off",
     "worse_off",
 )
+BOUNDS = tuple(f"{name}_{end}" for name in ("change", *FIGURES) for end in ("low", "high"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,8 @@ class Comparison:
     by_seed: pl.DataFrame
     description: str
     notes: list[str]
+    findings: Sequence[Finding] = ()
+    """What `wearfair check` says of the rows."""
 
 
 def compare(
@@ -78,7 +86,8 @@ def compare(
         strategies: Names, or "all". FedAvg is always among them, as the baseline. The default is Flare,
             its paper's form and boosting, and with a label delay the methods that use known labels.
         seeds: How many, counting up from the seed of the settings. Each has its own folds.
-        out: The folder for the table, the plot and finished folds, from which a later call resumes.
+        out: The folder for the table, page, plot and finished folds. A later call resumes from it, and
+            its table keeps the strategies that are there for the same data, settings and seeds.
         progress: Called with the number of trials, each one strategy on one fold, that are still to do.
     """
     settings = Settings.of(config).but(folds=folds, label_delay=label_delay, strategy=FedAvg.name)
@@ -103,19 +112,43 @@ def compare(
         trials = Trials(cohort, Path(out or scratch) / TRIALS)
         for left in trials.run(variants, chosen):
             progress(left)
-        result = _comparison(trials, variants, chosen)
+        result = _comparison(trials, [*variants, *_earlier(trials, variants, chosen)], chosen)
     if out is not None:
-        from wearfair.simulation.compare_plot import plot  # matplotlib takes half a second to import
-
-        write_table(result.table.with_columns(pl.col(pl.Float64).round(5)), Path(out) / TABLE)
-        plot(result.table, result.by_seed, result.description, Path(out) / PLOT)
+        _write(result, cohort, Path(out))
     return result
+
+
+def _earlier(trials: Trials, asked: Sequence[Variant], seeds: Sequence[int]) -> list[Variant]:
+    """The other strategies whose trials the folder holds in full."""
+    names = {variant.name for variant in asked}
+    return [
+        variant
+        for variant in _variants(f"all,all{OUR_INPUTS}", trials.cohort, asked[0].settings)
+        if variant.name not in names and all(trials.complete(variant, seed) for seed in seeds)
+    ]
+
+
+def _write(result: Comparison, cohort: Cohort, out: Path) -> None:
+    from wearfair.report.comparison import write_page, write_plot  # matplotlib takes half a second to import
+
+    write_table(result.table.with_columns(pl.col(pl.Float64).round(5)), out / TABLE)
+    write_plot(result.table, result.by_seed, result.description, out / PLOT)
+    write_atomically(out / ROWS, rows := digest(cohort.samples))
+    write_page(
+        result.table,
+        out / COMPARISON,
+        data=result.description,
+        synthetic=cohort.manifest.synthetic,
+        findings=result.findings,
+        notes=[*map(without_ids, result.notes), *(each for each in result.findings if each.topic != "leak")],
+    )
+    link_comparison(out, rows)
 
 
 def score(
     cohort: Cohort, predictions: pl.DataFrame, baseline: pl.DataFrame, settings: Settings
 ) -> dict[str, Any]:
-    """`FIGURES`, and how many subgroups are judged harmed, from the audit of one seed."""
+    """`FIGURES`, the change in F1, `BOUNDS`, and the number of verdicts of harm, from one seed's audit."""
     known = cohort.attributes
     result = audit(
         predictions.with_columns(baseline_prediction=baseline["prediction"]),
@@ -133,8 +166,13 @@ def score(
         result.better_off,
         result.worse_off,
     )
-    figures = {name: estimate.value for name, estimate in zip(FIGURES, estimates, strict=True)}
-    return {**figures, "harmed": len(result.harmed)}
+    named = dict(zip(FIGURES, estimates, strict=True), change=result.everyone.change)
+    return {
+        **{name: estimate.value for name, estimate in named.items()},
+        **{f"{name}_low": estimate.low for name, estimate in named.items()},
+        **{f"{name}_high": estimate.high for name, estimate in named.items()},
+        "harmed": len(result.harmed),
+    }
 
 
 def _check_folder(folder: Path) -> None:
@@ -183,7 +221,7 @@ def _comparison(trials: Trials, variants: Sequence[Variant], seeds: Sequence[int
                     "seconds": median(fold.seconds for fold in folds),
                 }
             )
-    by_seed = pl.DataFrame(rows, schema_overrides=dict.fromkeys(FIGURES, pl.Float64))
+    by_seed = pl.DataFrame(rows, schema_overrides=dict.fromkeys((*FIGURES, "change", *BOUNDS), pl.Float64))
     table = by_seed.group_by("strategy", "training", maintain_order=True).agg(
         pl.len().alias("seeds"),
         pl.col("f1").mean(),
@@ -191,6 +229,8 @@ def _comparison(trials: Trials, variants: Sequence[Variant], seeds: Sequence[int
         pl.col(FIGURES[1:]).mean(),
         pl.col("harmed").max(),
         pl.col("seconds").median(),
+        # Seeds share their people, so more of them must not narrow an interval.
+        pl.col("change", *BOUNDS).mean(),
     )
     notes = list(cohort.notes)
     for note, names in told.items():
@@ -202,4 +242,4 @@ def _comparison(trials: Trials, variants: Sequence[Variant], seeds: Sequence[int
             "The cohort is synthetic: these figures show that the methods run, not how good they are."
         )
     ranked = table.sort("f1", descending=True, nulls_last=True, maintain_order=True)
-    return Comparison(ranked, by_seed, str(cohort), notes)
+    return Comparison(ranked, by_seed, str(cohort), notes, cohort.findings())

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count, delayed
 from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 
@@ -27,6 +27,7 @@ from wearfair.simulation.folder import digest
 from wearfair.simulation.folds import Fold, make_folds
 from wearfair.simulation.pooling import attributes_for
 from wearfair.simulation.run import LARGE
+from wearfair.simulation.workers import workers
 from wearfair.strategies.base import SumStrategy
 from wearfair.sums.journal import Journal
 
@@ -77,7 +78,7 @@ class Trials:
         ]
         yield (left := sum(len(missing) for missing, _, _ in work))
         self.folder.mkdir(parents=True, exist_ok=True)
-        parallel = Parallel(max(1, min(cores, len(work))), return_as="generator_unordered")
+        parallel = workers(max(1, min(cores, len(work))), return_as="generator_unordered")
         for done in parallel(delayed(self._train)(*piece) for piece in work):
             yield (left := left - done)
 

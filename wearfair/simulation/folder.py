@@ -2,7 +2,8 @@
 
 import hashlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -17,17 +18,8 @@ from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 
-_WRITTEN = (
-    "model",
-    "baseline",
-    "predictions.csv",
-    "events.jsonl",
-    "report.json",
-    "report.html",
-    "explain.json",
-    "explain.html",
-    "UNPROTECTED.txt",
-)
+_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "UNPROTECTED.txt")
+_DRAFT = ".unfinished"
 
 
 class Provenance(BaseModel):
@@ -97,14 +89,45 @@ class RunFolder:
     def events(self) -> Path:
         return self.path / "events.jsonl"
 
-    def begin(self, settings: Settings, provenance: Provenance) -> None:
+    @property
+    def newest(self) -> "RunFolder":
+        """The run that is to replace this one, while there is one."""
+        draft = self.path / _DRAFT
+        return RunFolder(draft) if (draft / "run.json").is_file() else self
+
+    @contextmanager
+    def writing(self, settings: Settings, provenance: Provenance) -> Iterator["RunFolder"]:
+        """Where to write a run. An earlier one stays as it is unless the block ends well."""
+        if not (self.path / "run.json").exists():
+            self._begin(settings, provenance)
+            yield self
+            return
+        draft = RunFolder(self.path / _DRAFT)
+        shutil.rmtree(draft.path, ignore_errors=True)
+        try:
+            draft._begin(settings, provenance)
+            yield draft
+            stale = [name for name in _SOMETIMES_WRITTEN if not (draft.path / name).exists()]
+            try:
+                self._take(draft, stale)
+            finally:  # again, so that an interruption can't leave half of each run
+                self._take(draft, stale)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
+
+    def _begin(self, settings: Settings, provenance: Provenance) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        for old in (self.path / name for name in _WRITTEN):
-            if old.is_dir():
-                shutil.rmtree(old)
-            old.unlink(missing_ok=True)
-        write_atomically(self.path / "run.json", provenance.model_dump_json(indent=2))
         write_atomically(self.path / "settings.toml", settings.toml())
+        write_atomically(self.path / "run.json", provenance.model_dump_json(indent=2))
+
+    def _take(self, draft: "RunFolder", stale: list[str]) -> None:
+        """File by file, since a user may keep their own anywhere in the folder."""
+        for name in stale:
+            (self.path / name).unlink(missing_ok=True)
+        for file in sorted(filter(Path.is_file, draft.path.rglob("*"))):
+            target = self.path / file.relative_to(draft.path)
+            target.parent.mkdir(exist_ok=True)
+            file.replace(target)
 
     def provenance(self) -> Provenance:
         if not (self.path / "run.json").is_file():

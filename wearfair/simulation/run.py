@@ -2,15 +2,17 @@
 
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
-from joblib import Parallel, cpu_count, delayed
+from joblib import cpu_count, delayed
 
+from wearfair.data.check import Finding
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.data.values import listed
@@ -33,6 +35,8 @@ from wearfair.simulation.phone_study import PhoneStudy, run_study
 from wearfair.simulation.pooling import check_needs, pooling_note
 from wearfair.simulation.predictions import held_out_table, validation_table
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
+from wearfair.simulation.related import link_run
+from wearfair.simulation.workers import workers
 from wearfair.strategies import strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.noise_limits import noise_warning
@@ -54,6 +58,8 @@ class Run:
     notes: list[str]
     study: StudyFigures | None = None
     """With an availability."""
+    findings: Sequence[Finding] = ()
+    """What `wearfair check` says of the rows."""
 
 
 class FoldResult(NamedTuple):
@@ -113,9 +119,7 @@ def simulate(
     if plan.warning:
         warnings.warn(plan.warning, stacklevel=2)
     if out is not None:
-        folder = RunFolder.create(Path(out), overwrite)
-        plan.begin(folder, Provenance.of(data, cohort))
-        return plan.run(folder)
+        return plan.run(RunFolder.create(Path(out), overwrite), Provenance.of(data, cohort))
     with tempfile.TemporaryDirectory() as scratch:
         return plan.train(Path(scratch) / "events.jsonl")
 
@@ -164,25 +168,33 @@ class Simulation:
                 f"in all{', and is of use only with many more' * private}."
             )
         self.warning = noise_warning(settings.privacy.budget, training, len(samples.features))
+        self.findings = cohort.findings()
 
-    def begin(self, folder: RunFolder, provenance: Provenance) -> None:
-        folder.begin(self.settings, provenance.model_copy(update={"roles": self.folds[-1].roles}))
-
-    def run(self, folder: RunFolder) -> Run:
-        run = self.train(folder.events)
-        run.model.save(folder.model)
-        run.baseline.save(folder.baseline)
-        if budget := self.settings.privacy.budget:
-            (folder.path / UNPROTECTED).write_text(marker(budget), encoding="utf-8")
-        write_table(run.predictions, folder.predictions)
-        write_report(run.audit, folder.path, run=self._card(run))
+    def run(
+        self,
+        folder: RunFolder,
+        provenance: Provenance,
+        following: Callable[[Path], AbstractContextManager[object]] = nullcontext,
+    ) -> Run:
+        """Train inside `following`, which is given the file of events, and write the run."""
+        provenance = provenance.model_copy(update={"roles": self.folds[-1].roles})
+        with folder.writing(self.settings, provenance) as draft:
+            with following(draft.events):
+                run = self.train(draft.events)
+            run.model.save(draft.model)
+            run.baseline.save(draft.baseline)
+            if budget := self.settings.privacy.budget:
+                (draft.path / UNPROTECTED).write_text(marker(budget), encoding="utf-8")
+            write_table(run.predictions, draft.predictions)
+            write_report(run.audit, draft.path, run=self._card(run, provenance.digest))
+        link_run(folder.path, provenance.digest)
         return run
 
     def train(self, events: Path) -> Run:
         alone = self.engine != Engine() or self.cohort.samples.x.size > LARGE
         processes = 1 if alone else min(cpu_count(), len(self.folds))
         engine = replace(self.engine, threads=min(cpu_count() // processes, MOST_THREADS))
-        results = Parallel(processes)(
+        results = workers(processes)(
             delayed(self._fold)(fold, engine, EventLog(events, fold.number)) for fold in self.folds
         )
         predictions = pl.concat(result.held_out for result in results[: self.settings.folds]).sort("row")
@@ -201,6 +213,7 @@ class Simulation:
                 calibration=calibration,
                 edges=self.settings.edges,
             )
+        scored.synthetic = self.cohort.manifest.synthetic
         logged = sorted(read_events(events), key=lambda event: (event.fold is None, event.fold))
         model, baseline = results[-1].trained
         return Run(
@@ -212,6 +225,7 @@ class Simulation:
             self.settings,
             self._notes(logged, study),
             study and study.figures,
+            self.findings,
         )
 
     def _fold(self, fold: Fold, engine: Engine, log: EventLog) -> FoldResult:
@@ -246,16 +260,22 @@ class Simulation:
         told = {event.text.partition(":")[0]: event.text for event in events if isinstance(event, Note)}
         return [*notes, *told.values()]
 
-    def _card(self, run: Run) -> RunCard:
+    def _card(self, run: Run, digest: str) -> RunCard:
         folds, masks = self.settings.folds, "with" if self.settings.privacy.secure else "without"
         told = {event.text for event in run.events if isinstance(event, Note)}
         budget = self.settings.privacy.budget
-        if budget:  # The reader's notes, like the number of rows, are exact facts about participants.
+        if budget:  # Notes, findings and the number of rows are exact facts about participants.
             told |= set(self.cohort.notes)
         return RunCard(
             data=self.cohort.name if budget else str(self.cohort),
             synthetic=self.cohort.manifest.synthetic,
-            evaluation=f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split",
+            digest="" if budget else digest,
+            strategy=self.strategy.name,
+            findings=() if budget else run.findings,
+            simulated=True,
+            evaluation=f"{folds} person-disjoint folds, numbered from 0"
+            if folds > 1
+            else "One person-disjoint split",
             features=self.cohort.samples.features,
             settings=self.settings.toml(),
             privacy=pooling_note(self.strategy)

@@ -28,7 +28,8 @@ def watch(folder: Path) -> Callable[[], Snapshot]:
 
 
 def of_simulation(path: Path) -> Snapshot:
-    folder = RunFolder(path)
+    name, folder = path.resolve().name, RunFolder(path).newest
+    path = folder.path
     provenance, settings = (
         folder.provenance(),
         current_document(path / "settings.toml", Settings) or Settings.of(None),
@@ -36,7 +37,7 @@ def of_simulation(path: Path) -> Snapshot:
     audit = current_document(path / "report.json", Audit) if (path / "report.html").exists() else None
     written = (folder.events if folder.events.exists() else path / "run.json").stat().st_mtime
     return Snapshot(
-        name=path.resolve().name,
+        name=name,
         subject=f"A simulation of {settings.strategy} · {provenance.description}",
         state="finished" if audit else "silent" if time.time() - written > SILENCE else "training",
         events=current_events(folder.events),

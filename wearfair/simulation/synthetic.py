@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from wearfair.data.delay import NONE, SECONDS, in_seconds
+from wearfair.data.ids import SYNTHETIC_PREFIX
 from wearfair.errors import UserError
 
 PARTICIPANTS = 85
@@ -80,7 +81,9 @@ def synthetic_cohort(
         )
         features[name] = np.where(missing, np.nan, values.round(1))
 
-    names = pl.Series([f"synthetic-{number + 1:0{len(str(participants))}}" for number in range(participants)])
+    names = pl.Series(
+        [f"{SYNTHETIC_PREFIX}{number + 1:0{len(str(participants))}}" for number in range(participants)]
+    )
     label = pl.Series(["good_mood", "low_mood"]).gather(low_mood.astype(int))
     samples = pl.DataFrame({"participant": names.gather(owner), "label": label, "time": day, **features})
     attributes = {
