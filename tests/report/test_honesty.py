@@ -41,7 +41,7 @@ def test_a_context_is_pooled_by_its_people_and_not_its_rows(tables):
     result = audit(tables[0].with_columns(place=place), context="place")
     assert [(each.level, each.participants) for each in result.subgroups] == [
         ("lab", 25),
-        ("home 0 or home 1 or 4 other small levels", 6),
+        ("6 small levels, pooled", 6),
     ]
 
 

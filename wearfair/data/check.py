@@ -217,11 +217,11 @@ def _about_repeats(samples: Samples) -> Iterator[Finding]:
     sample = np.sort(samples.x[:: max(1, len(samples.x) // 1000)], axis=1)
     if np.median((np.diff(sample, axis=1) > 0).sum(axis=1)) < 4:
         return
-    hashes = np.zeros(len(samples.x), np.uint64)
+    hashes, filled = np.zeros((2, len(samples.x)), np.uint64)
     for column in samples.x.T:  # one at a time, so that the table is not copied
         hashes = pl.DataFrame({"before": hashes, "column": column}).hash_rows().to_numpy()
-    rows = pl.DataFrame({"row": hashes, "owner": samples.owner})
-    rows = rows.filter((np.nan_to_num(samples.x) != 0).sum(axis=1) > 4)
+        filled += np.nan_to_num(column) != 0
+    rows = pl.DataFrame({"row": hashes, "owner": samples.owner}).filter(filled > 4)
     own = rows.unique()
     if repeated := rows.height - own.height:
         yield Finding(

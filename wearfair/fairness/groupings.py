@@ -155,9 +155,8 @@ def _pooled(division: Division, participant: Ints) -> Division:
     if small.sum() < 2 or small.all():
         return division
     rare = [grouping.levels[level] for level in np.flatnonzero(small)]
-    if len(rare) > MAX_NAMED_IN_POOL:
-        rare[MAX_NAMED_IN_POOL - 1 :] = [f"{len(rare) - MAX_NAMED_IN_POOL + 1} other small levels"]
-    pool = replace(grouping, levels=(*grouping.levels, " or ".join(rare)))
+    name = " or ".join(rare) if len(rare) <= MAX_NAMED_IN_POOL else f"{len(rare)} small levels, pooled"
+    pool = replace(grouping, levels=(*grouping.levels, name))
     return _occurring(pool, np.where(small[levels], count, levels))
 
 

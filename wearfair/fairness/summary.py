@@ -118,7 +118,7 @@ class _Findings:
             by_known_labels=[
                 LearningStage(labels=stage.level, **dict(stage))
                 for stage in self.subgroups
-                if stage.kind == "labels" and not stage.too_small
+                if stage.kind == "labels" and not stage.too_small and not stage.only_class
             ],
             tests=self.verdicts.tests if self.verdicts else 0,
             only_prediction=self.layout.classes[predicted[0]] if constant and not self.noisy else None,
