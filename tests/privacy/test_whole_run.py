@@ -123,7 +123,7 @@ def test_the_command_warns_first_and_marks_what_is_unprotected(tmp_path, monkeyp
     with pytest.raises(SystemExit, match="0"):
         main()
     said = " ".join(capsys.readouterr().out.split())
-    assert said.index("will leave little but noise") < said.index("Fold 1")
+    assert said.index("will leave little but noise") < said.index("Fold 0")
     assert "ε = 0.5 and δ = 1e-06" in said
     assert "predictions.csv" in (tmp_path / "run" / "UNPROTECTED.txt").read_text(encoding="utf-8")
     assert json.loads((tmp_path / "run" / "report.json").read_bytes())["noisy"]
