@@ -58,7 +58,7 @@ def test_intervals_hold_the_truth_in_simulated_studies(simulated):
 
 
 def test_equal_models_are_seldom_called_harmful(simulated):
-    assert simulated["false_harm"](1000, 2, subgroups=6) <= 0.025 + 0.05  # everyone, and the subgroups
+    assert simulated["false_harm"](1000, 2, subgroups=6) <= 0.05
 
 
 def test_a_well_calibrated_model_is_seldom_called_miscalibrated():

@@ -75,7 +75,8 @@ def test_a_thin_level_is_merged_and_a_lone_one_is_not_asked_about(deployment, tr
     found = evaluate(
         deployment.federation(), trained.model, trained.baseline, deployment.study.schema.declared
     )
-    assert [(s.name, s.participants) for s in found.subgroups] == [
+    # The one held-out person of unknown device is merged, or is lost in the noise on head counts.
+    assert [(s.name.removesuffix(" or unknown"), s.participants) for s in found.subgroups] == [
         ("device: band", pytest.approx(15, abs=3)),
         ("device: watch", pytest.approx(15, abs=3)),
     ]

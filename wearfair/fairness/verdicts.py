@@ -16,10 +16,11 @@ from wearfair.fairness.intervals import TAIL, Figures, split
 from wearfair.fairness.result import Estimate, Verdict
 from wearfair.fairness.scores import Floats, ratio
 
-CROSSED_SHARE = 0.2
-"""Of the 5% chance of a false "harmed". They are so many that an even split would blind the rest.
+PLAIN_SHARE, CROSSED_SHARE = 0.45, 0.05
+"""Of the 5% chance of a false "harmed", of which everyone's own interval takes half.
 
-It is set aside even where nothing is crossed, so that a deployment and its simulation judge alike.
+Crossed subgroups are so many that an even split would blind the rest. Their share is set aside even
+where nothing is crossed, so that a deployment and its simulation judge alike.
 """
 
 _ROUNDING = 1e-9
@@ -39,7 +40,7 @@ def judge(
     """Judge `[subgroup]` changes. A fall in an `excused` subgroup is not harm.
 
     Everyone's change, which comes first, is the primary test and goes by its own interval. Among the rest,
-    harm is tested by Bonferroni's rule, so that equal models draw any such verdict at most 5% of the time.
+    harm is tested by Bonferroni's rule, so that equal models draw any verdict of harm at most 5% of the time.
     "Better" is Benjamini and Hochberg's: at most 2.5% of those verdicts are expected to be false,
     among crossed subgroups and among the rest. A change whose interval is clear of zero, but which fails
     these tests, is called possible.
@@ -47,7 +48,7 @@ def judge(
     tested = ~np.isnan(change.freedom + change.value)
     primary = np.arange(len(tested)) == 0
     plain, crossed = tested & ~crossed & ~primary, tested & crossed
-    tail = split(int(plain.sum()), 1 - CROSSED_SHARE)
+    tail = split(int(plain.sum()), PLAIN_SHARE)
     low, high = change.bounds()
     rose, fell = low > _ROUNDING, high < -_ROUNDING
     surely_high = np.select(
