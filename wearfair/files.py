@@ -92,5 +92,15 @@ def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
         yield
 
 
+def is_locked(path: Path) -> bool:
+    """Whether a live process holds the lock."""
+    if path.exists():
+        try:
+            FileLock(path, timeout=0).acquire().lock.release()
+        except (Timeout, PermissionError):  # another account's lock cannot be tried
+            return True
+    return False
+
+
 def _draft(path: Path) -> Path:
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}")

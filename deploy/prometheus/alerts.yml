@@ -55,6 +55,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Too few participants have been online for six hours.
+      - alert: WearfairNoNodeOnline
+        expr: wearfair_nodes_online == 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: No node has been online for six hours. `wearfair status STUDY --nodes` says when each left.
       - alert: WearfairProblems
         expr: wearfair_problems > 0
         for: 1h

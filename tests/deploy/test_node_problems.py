@@ -6,7 +6,7 @@ import shutil
 import pytest
 from typer.testing import CliRunner
 
-import wearfair.cli.study
+import wearfair.cli.status
 from wearfair.client import connection
 from wearfair.client.daemon import take_part
 from wearfair.client.data_files import Files

@@ -26,7 +26,8 @@ def test_a_server_outlives_a_full_disk_a_cut_journal_and_bad_settings(site, monk
         site.join(role)
 
     def get(route):
-        return httpx.get(re.findall(r"page is at (\S+)", log.read_text())[-1] + route, timeout=60)
+        url = re.findall(r"page is at (\S+)", log.read_text())[-1]
+        return httpx.get(url.replace("?", f"{route}?"), timeout=60)
 
     def journal():
         return sorted(study.run_folder(1).glob("journal/*.safetensors"), key=lambda f: f.stat().st_mtime_ns)

@@ -14,6 +14,7 @@ from starlette.testclient import TestClient
 import wearfair
 from wearfair.events import Round, read_events
 from wearfair.server.page import page_app
+from wearfair.server.page_access import Token
 from wearfair.study.certificates import make_certificates, make_node_key
 from wearfair.study.folder import Study
 from wearfair.study.kit import Kit
@@ -65,11 +66,13 @@ def test_a_finished_study_opens_whole(stored):
     study = Study(stored / "finished/study")
     now = of_study(study)
     assert [entry.action for entry in now.history.entries] == ["release"]
-    assert now.audit.f1.value == json.loads((now.report / "report.json").read_text())["f1"]["value"]
+    assert now.audit.f1.value == json.loads(now.reports[1].with_suffix(".json").read_text())["f1"]["value"]
     assert now.measured.subgroups["everyone"].participants == 30
     assert {event.stage for event in now.events if isinstance(event, Round)} >= {"training", "pretraining"}
-    client = TestClient(page_app(lambda: now), "http://localhost")
-    assert [client.get(path).status_code for path in ("/", "/metrics", "/report.html")] == [200] * 3
+    client = TestClient(page_app(lambda: now, token := Token()), "http://localhost")
+    assert [client.get(path + token.query).status_code for path in ("/", "/metrics", "/report.html")] == [
+        200
+    ] * 3
 
 
 @pytest.mark.parametrize("holder", ["study", "kit"])

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
+import wearfair.cli.status
 import wearfair.cli.study  # noqa: F401
 from wearfair.cli import app
 from wearfair.client.data_files import DataFiles, Files
@@ -145,6 +146,20 @@ def test_status_says_which_role_is_short_and_when_the_server_has_gone(site):
         status.model_copy(update={"updated": time.time() - 60}).model_dump_json()
     )
     assert json.loads(run("status", site.study.path, "--json"))["state"] == "stopped"
+
+
+def test_a_signal_stops_the_server_even_if_tidying_up_after_it_fails(site, fleet, monkeypatch):
+    def interrupted(run):
+        try:
+            raise KeyboardInterrupt
+        finally:
+            raise OSError("Bad file descriptor")
+
+    runner = StudyRunner(site.study, fleet)
+    monkeypatch.setattr(runner, "train", interrupted)
+    monkeypatch.setattr(runner, "_wait_out", lambda error, pause: pytest.fail("It would have tried again."))
+    with pytest.raises(KeyboardInterrupt):
+        runner.conduct()
 
 
 def test_a_run_begins_with_settings_edited_while_the_server_was_up(site, monkeypatch):

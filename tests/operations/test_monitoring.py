@@ -10,7 +10,7 @@ from wearfair.errors import UserError
 from wearfair.fairness import drift
 from wearfair.fairness.alarms import EVERYONE, Key, Readings, Sum
 from wearfair.fairness.drift import Series, Spans
-from wearfair.report.wording import explain_alarm
+from wearfair.report.live_alarms import explain_alarm
 from wearfair.server.monitoring import hold_round, monitor
 from wearfair.server.operations import release
 from wearfair.settings import Settings

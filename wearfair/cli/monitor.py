@@ -24,10 +24,14 @@ def monitor(
     """Follow a run on a live page, served on this machine alone."""
     with stop_on_signals():
         from wearfair.server.page import bind_near, page_app, serve
+        from wearfair.server.page_access import Token, study_access
         from wearfair.server.serving import bind
         from wearfair.simulation.snapshot import watch
+        from wearfair.study.folder import Study
 
-        pages = page_app(watch(run))
-        with serve(pages, bind("127.0.0.1", port) if port else bind_near("127.0.0.1", USUAL_PORT)) as url:
-            print(f"Showing {run} at {url} until you press Ctrl-C.", flush=True)
+        look = watch(run)
+        access = study_access(Study(run)) if (run / "study.toml").is_file() else Token()
+        bound = bind("127.0.0.1", port) if port else bind_near("127.0.0.1", USUAL_PORT)
+        with serve(page_app(look, access), bound) as root:
+            print(f"Showing {run} at {root}{access.query} until you press Ctrl-C.", flush=True)
             threading.Event().wait()

@@ -1,6 +1,5 @@
-"""`wearfair init`, `enroll`, `revoke` and `status`."""
+"""`wearfair init`, `enroll` and `revoke`."""
 
-import time
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -109,52 +108,3 @@ def revoke(
 
     Study(study).revoke(name)
     typer.echo(f"Revoked {name}.")
-
-
-@app.command(rich_help_panel="Deploy")
-def status(
-    study: StudyFolder,
-    nodes: Annotated[bool, typer.Option("--nodes", help="List every kit too.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the status as JSON.")] = False,
-) -> None:
-    """Say where a study's run stands."""
-    from wearfair.roles import tally
-    from wearfair.study.folder import Study
-    from wearfair.study.problems import explain_node_problems
-    from wearfair.study.releases import Releases
-
-    opened = Study(study)
-    now, members = opened.status(), opened.members()
-    if not now.running and now.state != "failed":
-        now = now.model_copy(update={"state": "stopped", "nodes_online": 0})
-    if as_json:
-        typer.echo(now.model_dump_json(indent=2))
-        return
-    seen = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now.updated))
-    progress = "trained" if now.state == "monitoring" else f"{now.stage}, round {now.round} of {now.rounds}"
-    facts = {
-        "State": now.state if now.running or not now.updated else f"{now.state}, last seen {seen}",
-        "Problem": now.problem,
-        "Waiting": now.running and (now.shortage if now.state == "waiting" else now.question),
-        "Run": now.stage and f"{now.run}: {now.strategy}, {progress}",
-        "Nodes": f"{now.nodes_online} online of {sum(not member.revoked for member in members)} enrolled",
-        "Dropouts": now.nodes_asked and f"{now.nodes_dropped} of {now.nodes_asked} nodes in the latest sum",
-        "Enrolled": tally(opened.seats()),
-        "Needed": not opened.events.exists() and tally(opened.needed()),
-        "Model": Releases(opened).history().in_use or "none released yet",
-    }
-    for name, fact in facts.items():
-        if fact:
-            typer.echo(f"{name:<9} {fact}")
-    for problem in filter(None, [now.running and now.settings_problem, *explain_node_problems(opened)]):
-        typer.echo(f"{'Problem':<9} {problem}")
-    if now.state == "monitoring":
-        from wearfair.report.live import standing
-        from wearfair.study.snapshot import of_study
-
-        conclusion = standing(of_study(opened))
-        typer.echo("\n".join([conclusion.headline, *conclusion.findings]))
-    for member in members if nodes else ():
-        typer.echo(
-            f"{member.name:<20} {member.node:>19}  {'revoked' if member.revoked else tally(member.roles)}"
-        )

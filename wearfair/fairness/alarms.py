@@ -30,6 +30,10 @@ class Key(NamedTuple):
 WEIGHTS_SQUARED = 13 / 12
 """The mean square of the secret weights, which widen a sum of shifts."""
 EVERYONE = Key("", "everyone")
+PEOPLE_FOR_A_COUNT, PEOPLE_FOR_F1 = 10, 20
+"""In deviations of privacy noise. With so many, a count is known to a fifth and F1 to about 15 points."""
+ROUGHEST_SHIFT = 0.25
+"""Under noise, a standard error above this leaves even the largest shift short of an alarm."""
 
 
 class Alarm(BaseModel, frozen=True):
@@ -44,11 +48,13 @@ class Alarm(BaseModel, frozen=True):
 class Standing(BaseModel):
     """A subgroup in one round."""
 
-    participants: int
+    participants: int | None
     f1: float | None
     """On the new rows."""
     shift: float | None
     """Of its members' own F1."""
+    noisy: bool = False
+    """Whether the figures carry privacy noise. Those that it drowns are None."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,10 @@ class Readings:
         shifts = 2 * len(features) + 1
         people, total, _ = np.moveaxis(values[:, :shifts], -1, 0)
         noise = noise[:, :shifts]
-        self.people = people.max(1).clip(min=0).round()
+        self.noise = np.sqrt(noise.max(1))
+        # Everyone is in the columns of how often a feature is missing. The largest count is the noisiest.
+        counted = np.where(self.noise > 0, people[:, len(features) : -1].mean(1), people.max(1))
+        self.people, self.labelled = counted.clip(min=0).round(), people[:, -1]
         self.f1 = np.minimum(scores.f1(*np.moveaxis(values[:, shifts:].clip(min=0), -1, 0)), 1)
         own = _spread(values[:, :shifts])
         others = _spread(values[self.keys.index(EVERYONE), :shifts] - values[:, :shifts])
@@ -87,9 +96,18 @@ class Readings:
         self.variance = ratio(spread * (people + 3 * np.sqrt(noise)) + noise, people**2)
 
     def standings(self) -> dict[str, Standing]:
+        exact = self.noise == 0
+        people = np.where(self.people >= PEOPLE_FOR_A_COUNT * self.noise, self.people, np.nan)
+        f1s = np.where(exact | (self.labelled >= PEOPLE_FOR_F1 * self.noise), self.f1, np.nan)
+        shifts = np.where(exact | (self.variance[:, -1] <= ROUGHEST_SHIFT**2), self.shift[:, -1], np.nan)
         return {
-            str(key): Standing(participants=int(people), f1=_known(f1), shift=_known(shift))
-            for key, people, f1, shift in zip(self.keys, self.people, self.f1, self.shift[:, -1], strict=True)
+            str(key): Standing(
+                participants=None if np.isnan(count) else int(count),
+                f1=_known(f1),
+                shift=_known(shift),
+                noisy=bool(noise),
+            )
+            for key, count, f1, shift, noise in zip(self.keys, people, f1s, shifts, self.noise, strict=True)
         }
 
     def alarms(self, chance: float, least: float, usual: Mapping[str, float]) -> list[Alarm]:

@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wearfair.fairness.alarms import Alarm
 from wearfair.fairness.layout import Control
 from wearfair.fairness.outcome import Answer, Outcome, Tone
 from wearfair.fairness.result import Audit, Estimate, Subgroup
 from wearfair.roles import MIN_PARTICIPANTS
-from wearfair.study.monitoring_rounds import MonitoringRound
 
 UNDEFINED = "n/a"
 TOO_NOISY = "too noisy to tell"
@@ -295,18 +293,3 @@ def _aside(estimate: Estimate, signed: bool = False) -> str:
 def _some(names: Sequence[str], most: int = 4, joint: str = "and") -> str:
     shown = [*names[:most], *([f"{len(names) - most} more"] if len(names) > most else [])]
     return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
-def explain_alarm(check: MonitoringRound, alarm: Alarm) -> str:
-    standing = check.subgroups[alarm.subgroup]
-    whom = alarm.subgroup if alarm.subgroup == "everyone" else f"“{alarm.subgroup}”"
-    whom += f" ({counted(standing.participants, 'participant')})"
-    if alarm.kind == "f1_fell":
-        return f"F1 has fallen for {whom}. On their new rows it is {points(standing.f1)}."
-    if alarm.ahead:
-        return (
-            f"The gap has widened: on new rows, F1 is {points(standing.f1)} for {whom} and "
-            f"{points(check.subgroups[alarm.ahead].f1)} for “{alarm.ahead}”."
-        )
-    ways = " ".join(f"{way.capitalize()}: {', '.join(names)}." for way, names in alarm.inputs.items())
-    return f"Inputs have drifted for {whom}. {ways}"

@@ -86,6 +86,8 @@ class StudyRunner:
                     self._conduct_run(run)
                     run += 1
                 except (UserError, OSError) as error:
+                    if isinstance(error.__context__, KeyboardInterrupt):  # tidying up after a signal failed
+                        raise KeyboardInterrupt from error
                     pause = 1.0 if time.monotonic() > began + LONGEST_PAUSE else min(2 * pause, LONGEST_PAUSE)
                     self._wait_out(error, pause)
 
@@ -99,7 +101,7 @@ class StudyRunner:
         """A full disk or a damaged file stops the run, but neither the page nor the delivery of models."""
         log.error("The run has stopped, and will be tried again. %s", error)
         self.study.record("fail", reason=str(error))
-        self.progress.update(state="failed", problem=str(error))
+        self.progress.interrupted("failed", error)
         time.sleep(pause)
         while not self._has_room():  # a sum that cannot be saved would be asked for, and paid for, twice
             time.sleep(1)
@@ -172,7 +174,7 @@ class StudyRunner:
             except NoSum as error:
                 log.warning("%s", error)
                 self.study.record("stall", reason=str(error))
-                self.progress.update(state="waiting", problem=str(error))
+                self.progress.interrupted("waiting", error)
             # Nodes that are online and still fail must not be asked again and again.
             pause = 1.0 if self.progress.status.sums > sums else min(2 * pause, LONGEST_PAUSE)
             time.sleep(pause)

@@ -12,6 +12,7 @@ from wearfair.server.fleet import Fleet
 from wearfair.server.problem_log import ProblemLog
 from wearfair.study.folder import Study
 from wearfair.study.kit import digest_files
+from wearfair.study.nodes import model_files
 from wearfair.study.protocol import MAX_MESSAGE, RELEASE, Problem
 
 FIRST_WAIT, LONGEST_WAIT = 5.0, 3600.0
@@ -38,7 +39,7 @@ class ModelDelivery:
         if not self._study.released.exists():
             return
         if (folder := self._study.released.resolve()) != self._folder or not self._digest:
-            files = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+            files = model_files(folder)
             if sum(map(len, files.values())) > MAX_MESSAGE - 2**16:
                 raise UserError(f"{folder} cannot be delivered: a message may have {MAX_MESSAGE} bytes.")
             self._folder, self._digest = folder, digest_files(files)
@@ -47,9 +48,8 @@ class ModelDelivery:
         for node in [node for node, (_, reply) in self._sent.items() if reply.done()]:
             digest, reply = self._sent.pop(node)
             self._take_receipt(node, digest, reply.result())
-        for absent in (self._held.keys() | self._retries.keys()) - self._fleet.link.online():
-            self._held.pop(absent, None)
-            self._retries.pop(absent, None)
+        for absent in self._retries.keys() - self._fleet.link.online():
+            del self._retries[absent]
         for node in self._fleet.get_node_ids():
             waiting = node in self._retries and time.monotonic() < self._retries[node].due
             if self._held.get(node) != self._digest and node not in self._sent and not waiting:

@@ -29,6 +29,7 @@ class Metrics:
         yield from self._audit()
         if now.status:
             yield _gauge("problems", "Of nodes and of the study's files", len(now.problems))
+            yield _gauge("nodes_enrolled", "Without the revoked", len(now.nodes))
             yield from _fleet(now.status)
             yield from self._releases(now.status)
             yield from self._monitoring()
@@ -65,19 +66,16 @@ class Metrics:
         yield _gauge("run", "The number of the present run", status.run)
         in_use = {history.in_use.part: history.in_use.run} if history.in_use else {}
         yield _gauge("run_in_use", "The run whose model phones use", in_use, "model")
+        holding = sum(node.model == history.in_use for node in self.now.nodes) if history.in_use else None
+        yield _gauge("nodes_up_to_date", "That hold the model in use", holding)
         kept_back = bool(history.entries) and history.entries[-1].action == "keep_back"
         yield _gauge("kept_back", "1 if the gate kept the newest model back", kept_back)
         yield _gauge("epsilon_spent", "By the participants who have spent most", self.now.epsilon_spent)
 
     def _monitoring(self) -> Iterator[Metric]:
         checks, measured = self.now.checks, self.now.measured
-        raised = Counter(alarm.kind for alarm in measured.alarms) if measured else Counter()
-        yield _gauge(
-            "alarms",
-            "Of the latest round that had new rows",
-            {kind: raised[kind] for kind in get_args(Kind)},
-            "kind",
-        )
+        raised = Counter(alarm.kind for _, alarm in self.now.alarms)
+        yield _gauge("alarms", "That stand", {kind: raised[kind] for kind in get_args(Kind)}, "kind")
         scores = {name: subgroup.f1 for name, subgroup in measured.subgroups.items()} if measured else {}
         yield _gauge("new_rows_f1", "In the latest round that had new rows", scores, "subgroup")
         yield _gauge("evaluation_interval_seconds", "0 if monitoring is off", 3600 * self.now.every_hours)

@@ -16,7 +16,7 @@ from wearfair.fairness.alarms import EVERYONE, Key, Readings, Sum
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.cells import Cells, Cut
 from wearfair.model.model import Model
-from wearfair.report.wording import explain_alarm
+from wearfair.report.live_alarms import explain_alarm
 from wearfair.roles import ROLES, Role, spoken
 from wearfair.study.folder import Study
 from wearfair.study.monitoring_rounds import (

@@ -1,14 +1,11 @@
 """Serving the operator's page, the metrics and the health route. None of them can change anything."""
 
-import ipaddress
 import logging
-import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -18,22 +15,21 @@ from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoin
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
-from websockets.exceptions import InvalidHeader
-from websockets.headers import build_www_authenticate_basic, parse_authorization_basic
 
 from wearfair.errors import UserError
 from wearfair.report.live import LivePage
 from wearfair.server.metrics import Metrics
+from wearfair.server.page_access import OPEN_ROUTES, Access, study_access
 from wearfair.server.serving import bind, quiet_server
 from wearfair.study.folder import Study
 from wearfair.study.snapshot import Snapshot, of_study
 
 log = logging.getLogger("wearfair")
 
-SHORTEST_PASSWORD = 16
-"""Guesses are not rationed, so it must be too long to guess."""
+SCRIPTS = ("live_vendor/idiomorph-0.8.0.min.js", "live.js")
 HEADERS = {
     "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
     "style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
@@ -43,8 +39,7 @@ HEADERS = {
 @contextmanager
 def page(study: Study) -> Iterator[str]:
     """Serve a study's page as its `[page]` settings say, and give its address."""
-    settings = study.settings.page
-    password = _read_password(study.path / settings.password_file) if settings.password_file else None
+    settings, access = study.settings.page, study_access(study)
     bound = (
         bind(settings.host, settings.port)
         if settings.port
@@ -56,8 +51,10 @@ def page(study: Study) -> Iterator[str]:
         if settings.on_loopback
         else {"ssl_certfile": study.certificate, "ssl_keyfile": study.certificate_key}
     )
-    with serve(page_app(lambda: of_study(study), password), bound, **tls) as url:
-        log.info("The operator's page is at %s", url)
+    with serve(page_app(lambda: of_study(study), access), bound, **tls) as root:
+        if not settings.on_loopback:  # its certificate is for the study's own name
+            root = f"https://{study.settings.address.rpartition(':')[0]}:{bound.getsockname()[1]}/"
+        log.info("The operator's page is at %s", url := root + access.query)
         yield url
 
 
@@ -82,30 +79,27 @@ def serve(app: Starlette, bound: socket.socket, **tls: Any) -> Iterator[str]:
             thread.join(5)
 
 
-def page_app(look: Callable[[], Snapshot], password: bytes | None = None) -> Starlette:
-    """Without a password it answers only to loopback names."""
-    live, script = LivePage(), (files("wearfair.report") / "templates" / "live.js").read_text()
+def page_app(look: Callable[[], Snapshot], access: Access) -> Starlette:
+    live, templates = LivePage(access.query), files("wearfair.report") / "templates"
+    script = ";\n".join((templates / name).read_text(encoding="utf-8") for name in SCRIPTS)
 
     def report(request: Request) -> Response:
-        folder = look().report
-        return (
-            FileResponse(folder / "report.html")
-            if folder
-            else PlainTextResponse("There is no report yet.", 404)
-        )
+        reports = look().reports
+        file = reports.get(request.path_params.get("run", max(reports, default=0)))
+        return FileResponse(file) if file else PlainTextResponse("There is no such report yet.", 404)
 
     def health(request: Request) -> Response:
         now = look()
         return JSONResponse({"healthy": now.healthy, "state": now.state}, 200 if now.healthy else 503)
 
     async def guard(request: Request, answer: RequestResponseEndpoint) -> Response:
-        response = _refusal(request, password) or await answer(request)
+        response = access.refusal(request) or await answer(request)
         response.headers.update(HEADERS)
         return response
 
     def unreadable(request: Request, error: Exception) -> Response:
         return PlainTextResponse(
-            "A file is unreadable." if request.scope["path"] == "/health" else str(error), 503
+            "A file is unreadable." if request.scope["path"] in OPEN_ROUTES else str(error), 503
         )
 
     return Starlette(
@@ -114,6 +108,7 @@ def page_app(look: Callable[[], Snapshot], password: bytes | None = None) -> Sta
             Route("/sections", lambda _: HTMLResponse(live.render(look(), "live_sections.html"))),
             Route("/live.js", lambda _: Response(script, media_type="text/javascript")),
             Route("/report.html", report),
+            Route("/runs/{run:int}/report.html", report),
             Route(
                 "/metrics",
                 lambda _: Response(generate_latest(Metrics(look())), media_type=CONTENT_TYPE_LATEST),
@@ -123,34 +118,3 @@ def page_app(look: Callable[[], Snapshot], password: bytes | None = None) -> Sta
         middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)],
         exception_handlers={UserError: unreadable, OSError: unreadable},
     )
-
-
-def _refusal(request: Request, password: bytes | None) -> Response | None:
-    if password is None:
-        # Any website can point its own name at loopback, and then read from it in the operator's browser.
-        with suppress(ValueError):
-            host = request.url.hostname or ""
-            if host == "localhost" or ipaddress.ip_address(host).is_loopback:
-                return None
-        return PlainTextResponse("Open this page as localhost, or give it a password.", 403)
-    if request.scope["path"] == "/health" or secrets.compare_digest(_given_password(request), password):
-        return None
-    return PlainTextResponse(
-        "This page needs its password.", 401, {"WWW-Authenticate": build_www_authenticate_basic("wearfair")}
-    )
-
-
-def _given_password(request: Request) -> bytes:
-    with suppress(InvalidHeader, UnicodeError):
-        return parse_authorization_basic(request.headers.get("Authorization", ""))[1].encode()
-    return b""
-
-
-def _read_password(file: Path) -> bytes:
-    password = file.read_bytes().strip()
-    if len(password) < SHORTEST_PASSWORD:
-        raise UserError(
-            f"The password in {file} needs {SHORTEST_PASSWORD} characters or more. "
-            "`openssl rand -hex 16` makes one."
-        )
-    return password

@@ -20,7 +20,7 @@ from wearfair.server.next_run import settings_problem
 from wearfair.study.folder import Study
 from wearfair.study.problems import explain
 from wearfair.study.protocol import Problem
-from wearfair.study.status import HEARTBEAT, Status
+from wearfair.study.status import HEARTBEAT, State, Status
 from wearfair.sums.asking import Question
 
 log = logging.getLogger("wearfair")
@@ -29,7 +29,7 @@ log = logging.getLogger("wearfair")
 class Progress:
     def __init__(self, study: Study, grid: Grid) -> None:
         self._study, self._grid = study, grid
-        self._waits: dict[str, str] = {}
+        self._open: dict[str, Question] = {}
         self.status = Status(state="waiting")
         self._writing = Chore("write the status")
         self._settings_seen: object = False
@@ -60,10 +60,11 @@ class Progress:
         """Say what open questions wait for, and put each that ends in the audit log."""
         task, answered, status = question.task, question.sum, self.status
         if question.state in ("open", "unmasking"):
-            self._waits[task.digest] = _waiting_for(question)
-            self.update(question=" ".join(dict.fromkeys(self._waits.values())))
+            self._open[task.digest] = question
+            self._tell_waits()
             return
-        self._waits.pop(task.digest, None)
+        self._open.pop(task.digest, None)
+        self._tell_waits()
         dropped = sorted(question.dropped)
         asked = len(answered.counted) + len(dropped)
         self._study.record(
@@ -81,13 +82,25 @@ class Progress:
             if member.node in question.garbled:
                 log.warning("%s", explain(member.name, Problem.GARBLED))
         self.update(
-            question=" ".join(dict.fromkeys(self._waits.values())),
             garbled=sorted(set(status.garbled) - answered.counted.keys() | question.garbled),
             nodes_asked=asked,
             nodes_dropped=len(dropped),
             dropouts=status.dropouts + len(dropped),
             sums=status.sums + (question.state == "sum"),
             sums_abandoned=status.sums_abandoned + (question.state == "abandon"),
+        )
+
+    def interrupted(self, state: State, error: Exception) -> None:
+        """Its open questions ended with the work, and are opened again if they are still wanted."""
+        self._open.clear()
+        self._tell_waits()
+        self.update(state=state, problem=str(error))
+
+    def _tell_waits(self) -> None:
+        questions = self._open.values()
+        self.update(
+            question=" ".join(dict.fromkeys(map(_waiting_for, questions))),
+            awaited=sorted({node for one in questions if one.state == "open" for node in one.awaited}),
         )
 
     def listener(self, file: Path) -> Listener:

@@ -24,6 +24,7 @@ from wearfair.server.chore import Chore
 from wearfair.server.delivery import ModelDelivery
 from wearfair.server.fleet import Fleet
 from wearfair.server.public_port import PublicPort
+from wearfair.server.sighting_log import SightingLog
 from wearfair.server.superlink import SuperLink
 from wearfair.study.folder import Study
 from wearfair.study.protocol import MAX_MESSAGE, PING_SECONDS
@@ -87,6 +88,7 @@ async def _run(
     delivery = ModelDelivery(study, fleet, port.models, port.problems)
     relaying, admitting = Chore("relay messages"), Chore("follow the register")
     delivering, reporting = Chore("deliver the model"), Chore("save nodes' problems")
+    sightings, sighting = SightingLog(study), Chore("save who is online")
     while not any(task.done() for task in tasks):
         if not up.done() and all(server.started for server in servers.values()):
             up.set_result(None)
@@ -99,6 +101,8 @@ async def _run(
             delivery.deliver()
         with reporting:
             port.problems.save()
+        with sighting:
+            sightings.note(fleet.link.online(), port.models)
         await asyncio.sleep(TICK)
     if up.done():
         await asyncio.gather(*tasks, return_exceptions=True)

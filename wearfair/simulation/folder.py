@@ -74,6 +74,11 @@ class RunFolder:
         return cls(path)
 
     @property
+    def lock(self) -> Path:
+        """Held for as long as the simulation runs."""
+        return self.path / ".running"
+
+    @property
     def model(self) -> Path:
         return self.path / "model"
 

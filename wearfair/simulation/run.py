@@ -20,6 +20,7 @@ from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import Event, EventLog, Note, read_events
 from wearfair.fairness.audit import Audit, audit
+from wearfair.files import locked
 from wearfair.model.model import Model
 from wearfair.model.threads import MOST_THREADS
 from wearfair.report import RunCard, write_report
@@ -178,7 +179,7 @@ class Simulation:
     ) -> Run:
         """Train inside `following`, which is given the file of events, and write the run."""
         provenance = provenance.model_copy(update={"roles": self.folds[-1].roles})
-        with folder.writing(self.settings, provenance) as draft:
+        with folder.writing(self.settings, provenance) as draft, locked(folder.lock):
             with following(draft.events):
                 run = self.train(draft.events)
             run.model.save(draft.model)

@@ -1,18 +1,15 @@
 """How a simulation stands at this moment, for the same page that shows a study."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from wearfair.errors import UserError
 from wearfair.fairness.result import Audit
+from wearfair.files import is_locked
 from wearfair.settings import Settings
 from wearfair.simulation.folder import RunFolder
 from wearfair.study.folder import Study
-from wearfair.study.snapshot import Snapshot, current_document, current_events, of_study
-
-SILENCE = 120.0
-"""A simulation that has written nothing for this many seconds may have been stopped."""
+from wearfair.study.snapshot import Snapshot, current_document, current_events, final_audit, of_study, written
 
 
 def watch(folder: Path) -> Callable[[], Snapshot]:
@@ -28,21 +25,25 @@ def watch(folder: Path) -> Callable[[], Snapshot]:
 
 
 def of_simulation(path: Path) -> Snapshot:
-    name, folder = path.resolve().name, RunFolder(path).newest
+    named = RunFolder(path)
+    folder = named.newest
     path = folder.path
     provenance, settings = (
         folder.provenance(),
         current_document(path / "settings.toml", Settings) or Settings.of(None),
     )
+    running = is_locked(named.lock)  # read first, or a run that ends just now would seem to have died
     audit = current_document(path / "report.json", Audit) if (path / "report.html").exists() else None
-    written = (folder.events if folder.events.exists() else path / "run.json").stat().st_mtime
+    events = current_events(folder.events)
     return Snapshot(
-        name=name,
+        folder=named.path,
         subject=f"A simulation of {settings.strategy} · {provenance.description}",
-        state="finished" if audit else "silent" if time.time() - written > SILENCE else "training",
-        events=current_events(folder.events),
-        audit=audit,
-        report=path if audit else None,
+        state="finished" if audit else "training" if running else "silent",
+        strategy=settings.strategy,
+        events=events,
+        events_time=written(folder.events) if events else None,
+        assessments=[final_audit(1, path, audit)] if audit else [],
+        reports={1: path / "report.html"} if audit else {},
         epsilon=settings.privacy.epsilon,
         synthetic=provenance.synthetic,
     )

@@ -121,6 +121,7 @@ class Study:
         self.register_file = path / "register.json"
         self.status_file = path / "status.json"
         self.problems_file = path / "problems.json"
+        self.nodes_file = path / "nodes.json"
         self.ledger_file = path / "privacy.json"
         self.audit_file = path / "audit.jsonl"
         self.released = path / "model"

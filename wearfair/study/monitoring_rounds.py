@@ -1,5 +1,6 @@
 """What monitoring has found: a file for each evaluation round, in the study's `monitoring` folder."""
 
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -7,14 +8,14 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from wearfair.errors import UserError
-from wearfair.fairness.alarms import Alarm, Standing
+from wearfair.fairness.alarms import EVERYONE, Alarm, Kind, Standing
 from wearfair.files import read_document, write_atomically
 from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.study.folder import Study
 
 RECENT = 100
-"""The rounds that the page shows, and over which a subgroup's usual F1 is taken."""
+"""The measured rounds that the page shows, and over which a subgroup's usual F1 is taken."""
 
 
 class MonitoringRound(BaseModel):
@@ -36,18 +37,44 @@ class MonitoringRound(BaseModel):
     last: bool = False
     """The privacy budget allows no more."""
 
+    @property
+    def everyone(self) -> Standing | None:
+        return self.subgroups.get(str(EVERYONE))
+
+
+def standing_alarms(checks: Sequence[MonitoringRound]) -> list[tuple[MonitoringRound, Alarm]]:
+    """An alarm stands until its figure is measured again. New rows without labels end none about F1."""
+    standing: list[tuple[MonitoringRound, Alarm]] = []
+    for check in checks:
+        if not (everyone := check.everyone):
+            continue
+        measured: set[Kind] = {alarm.kind for alarm in check.alarms}
+        if everyone.participants is not None:
+            measured.add("inputs_drifted")
+        if everyone.shift is not None:
+            measured |= {"f1_fell", "gap_widened"}
+        standing = [(earlier, alarm) for earlier, alarm in standing if alarm.kind not in measured]
+        standing += [(check, alarm) for alarm in check.alarms]
+    return standing
+
 
 def monitoring_folder(study: Study) -> Path:
     return study.path / "monitoring"
 
 
-def round_files(study: Study) -> list[Path]:
-    """Those of the latest rounds, oldest first."""
-    return sorted(monitoring_folder(study).glob("[0-9]*.json"))[-RECENT:]
-
-
-def read_rounds(study: Study) -> list[MonitoringRound]:
-    return [read_document(file, MonitoringRound) for file in round_files(study)]
+def read_rounds(
+    study: Study,
+    read: Callable[[Path], MonitoringRound | None] = lambda file: read_document(file, MonitoringRound),
+) -> list[MonitoringRound]:
+    """The latest, oldest first. Those that measured no F1 push out no earlier one, nor so its alarms."""
+    checks, measured = [], 0
+    for file in sorted(monitoring_folder(study).glob("[0-9]*.json"), reverse=True):
+        if check := read(file):
+            checks.append(check)
+            measured += bool(check.everyone and check.everyone.shift is not None)
+        if measured == RECENT:
+            break
+    return checks[::-1]
 
 
 def save_round(study: Study, check: MonitoringRound) -> None:

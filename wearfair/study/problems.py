@@ -33,12 +33,3 @@ class NodeProblems(BaseModel):
 
 def explain(name: str, problem: Problem) -> str:
     return f"{name} {EXPLANATIONS[problem]}"
-
-
-def explain_node_problems(study: Study) -> list[str]:
-    """A sentence for each problem of a node that is still enrolled."""
-    nodes = dict(NodeProblems.of(study).nodes)
-    for node in study.status().garbled:
-        nodes[node] = nodes.get(node, frozenset()) | {Problem.GARBLED}
-    members = [member for member in study.members() if not member.revoked] if nodes else []
-    return [explain(member.name, code) for member in members for code in sorted(nodes.get(member.node, ()))]

@@ -1,6 +1,7 @@
 """Which of a study's models is in use, and why: every decision of the gate, and each rollback."""
 
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -59,6 +60,11 @@ class History(BaseModel):
     @property
     def in_use(self) -> RunModel | None:
         return self.entries[-1].in_use if self.entries else None
+
+    @property
+    def in_use_since(self) -> datetime | None:
+        unbroken = takewhile(lambda entry: entry.in_use == self.in_use, reversed(self.entries))
+        return min((entry.time for entry in unbroken), default=None)
 
     def decision(self, run: int) -> Entry | None:
         """The gate's."""

@@ -41,6 +41,8 @@ class Status(BaseModel):
 
     question: str = ""
     """What the open questions still wait for."""
+    awaited: list[int] = []
+    """The nodes whose answers they want."""
     garbled: list[int] = []
     """The nodes whose latest answer was."""
 
