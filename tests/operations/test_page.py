@@ -191,6 +191,9 @@ def test_the_page_follows_a_study_from_waiting_to_an_alarm_and_a_rollback(
             tab.set_viewport_size({"width": width, "height": 800})
             assert tab.evaluate("document.documentElement.scrollWidth") == width
 
+        wide = Round(stage="w" * 60, round=6, rounds=9, participants=30)
+        EventLog(study.events)(wide)
+        shows(tab, "6 of at most 9")
         tab.click("#alarms summary")
         tab.focus("#report")
         tab.evaluate("getSelection().selectAllChildren(document.querySelector('#now .notice p'))")
@@ -199,7 +202,7 @@ def test_the_page_follows_a_study_from_waiting_to_an_alarm_and_a_rollback(
             document.getElementById('rounds').scrollLeft, document.getElementById('alarms').open]"""
         before = tab.evaluate(state)
         assert all(before)
-        EventLog(study.events)(Round(stage="adaptation", round=7, rounds=9, participants=30))
+        EventLog(study.events)(wide.model_copy(update={"round": 7}))
         ask_for_retraining(study, "")
         shows(tab, "Run 2 has been asked for, and is waiting.")
         assert tab.evaluate(state) == before
