@@ -6,8 +6,9 @@ from flwr.app import Message, RecordDict
 
 from wearfair.client.data_files import DataFiles, Files
 from wearfair.files import locked
-from wearfair.server.run_grid import RunGrid
+from wearfair.server.conduct import StudyRunner
 from wearfair.sums.task import HELLO
+from wearfair.tasks.counting import LogRows
 
 
 @pytest.fixture
@@ -34,10 +35,9 @@ def test_a_stock_supernode_that_is_killed_gets_back_in_at_once_and_answers(site,
     DataFiles(Files(site.folder / "stock", site.data("stock"))).answer_for(1, fix=True)
     with site.data("stock").open("a") as rows:
         rows.write("too late for run 1,tense,90,80\n")
-    grid = RunGrid(fleet)
-    grid.run_number = 1
-    [reply] = grid.send_and_receive([Message(RecordDict(), node, HELLO)], timeout=120)
-    assert reply.content["participants"]["training"] == 5
+    runner = StudyRunner(site.study, fleet)
+    runner.grid.run_number = 1
+    assert runner.federation().sum(LogRows()).participants == 5
 
 
 def test_flwr_run_starts_the_study(site):
