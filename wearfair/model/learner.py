@@ -97,7 +97,7 @@ class Learner:
     def hours(self, moments: Tensor) -> Tensor:
         """[..., HOURS], for rows' times [..., 1] in seconds, or NaN."""
         turns = moments / 86_400 - torch.arange(HOURS, dtype=torch.float64) / HOURS
-        return self.follows_clock * (1 - HOURS * (turns - turns.round()).abs()).nan_to_num().relu()
+        return self.follows_clock * (1 - HOURS * (turns - turns.round()).abs()).nan_to_num(0, 0, 0).relu()
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return (logits - self._log_weights).softmax(-1)
