@@ -36,6 +36,11 @@ def faulty(site, fleet):
     return connect
 
 
+def attempts(site):
+    """Among three nodes each holds masks too, so a sum is abandoned if the faulty one won't take them off."""
+    return site.audited("abandon") + site.audited("sum")
+
+
 async def unchanged(answer):
     return answer
 
@@ -53,8 +58,9 @@ def test_a_malformed_or_missing_answer_is_left_out(site, faulty, count_classes, 
     faulty(spoil)
     total = count_classes()
     assert (total.participants, total.values.tolist()) == (10, [200, 200])
-    assert site.audited("sum")[0]["dropped"] == [site.node("faulty")]
-    assert site.audited("sum")[0]["seconds"] < site.study.settings.deadline
+    first, *_ = attempts(site)
+    assert first["dropped"] == [site.node("faulty")]
+    assert first["seconds"] < site.study.settings.deadline
 
 
 def test_an_answer_that_is_not_finite_is_left_out(faulty, count_classes, monkeypatch):
@@ -84,4 +90,4 @@ def test_a_silent_node_costs_one_deadline_and_is_not_asked_again(site, fleet, fa
     federation = StudyRunner(site.study, fleet).federation()
     for _ in range(2):
         assert federation.sum(Labels(protection=Protection.UPDATE)).participants == 10
-    assert [entry["nodes"] for entry in site.audited("sum")] == [3, 2]
+    assert [entry["nodes"] for entry in attempts(site)] == [3, 2, 2]

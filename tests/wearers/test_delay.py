@@ -93,7 +93,9 @@ def test_a_federation_of_phones_matches_the_simulation(run, table, short):
     federation = Federation(LocalGrid(nodes), Rules(seed=0))
     trained = train(Job(federation, cohort.manifest, short))
     ours, theirs = (model.predict(table)["p_high"].to_numpy() for model in (trained.model, run.model))
-    assert ours == pytest.approx(theirs, abs=0.02)
+    # The networks are the same. Noise on head counts moves the prototypes, and so the clusters of people.
+    assert np.array_equal(trained.model.heads, run.model.heads)
+    assert abs(ours - theirs).mean() < 0.01
     audit = evaluate(federation, *trained, [])
     assert audit.f1.value == pytest.approx(run.audit.f1.value, abs=0.02)
     assert list(audit.controls) == ["last_label", "commonest_label", "personal_offset"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Literal
 
+import numpy as np
 import torch
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
@@ -53,6 +54,8 @@ class Engine:
     @contextmanager
     def grid(self, cohort: Cohort, fold: Fold, settings: Settings) -> Iterator[Grid]:
         """Nodes get neither attributes nor a role for held-out participants, so no task can read those."""
+        # Once glibc has freed a block this large, it keeps smaller ones, which spares rounds page faults.
+        np.empty(30 << 20, np.uint8)
         roles = {name: role for name, role in fold.roles.items() if role != "held_out"}
         minimum = fold.minimum if settings.privacy.secure else None
         whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed)
