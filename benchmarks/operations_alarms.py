@@ -44,12 +44,14 @@ class Bench:
             if name == "synthetic"
             else [DATA / name / "samples.csv.gz", DATA / name / "attributes.csv"]
         )
-        cohort = load_cohort(*tables, participants=None, seed=0, columns=None)
+        cohort = load_cohort(*tables, label_delay="none")
         self.samples, self.attributes = cohort.samples, cohort.attributes
         self.roles = make_folds(self.samples, 1, 0)[0].roles
-        self.model = simulate(tables[0], roles=self.roles, config={"flare": {"most_clusters": 1}}).model
+        self.model = simulate(
+            tables[0], roles=self.roles, label_delay="none", config={"flare": {"most_clusters": 1}}
+        ).model
         self.predictions = self.model.classify(self.samples).probabilities.argmax(1)
-        self.scores = drift.tamed(self.samples.x, self.model.trunk.inputs.knots.numpy())
+        self.scores = drift.tamed(self.samples.x, *self.model.feature_ranges)
         self.records = np.split(self.samples.order, timelines(self.samples).starts[1:-1])
         self.past = np.array([len(record) // 2 for record in self.records])
         self.declared = [declare(column) for column in self.attributes.drop("participant")]
@@ -122,6 +124,7 @@ class Bench:
                     row=order,
                     time=None,
                     label=None,
+                    moments=None,
                 )
                 federation = Federation(
                     LocalGrid([Node(now, self.roles, self.attributes, folder=Path(folder))]), Rules()
