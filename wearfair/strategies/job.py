@@ -2,11 +2,13 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from wearfair.events import Event, Listener, Note
-from wearfair.model.model import Manifest
+from wearfair.model.model import Manifest, Model
 from wearfair.settings import Settings
 from wearfair.strategies.pool import Pool
 from wearfair.sums.federation import Federation
@@ -14,6 +16,13 @@ from wearfair.tasks.counting import LogRows
 
 MOST_WEIGHT = 3.0
 """No participant counts for more than this many times the geometric mean of everyone's labelled rows."""
+
+
+class Checkpoint(NamedTuple):
+    strategy: str
+    stage: str
+    round: int
+    model: Model
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,8 @@ class Job:
     listener: Listener = lambda event: None
     pool: Pool | None = None
     """Only a simulation has one, and only for a strategy that cannot work from sums."""
+    observer: Callable[[Checkpoint], None] = lambda checkpoint: None
+    """It is shown each checkpoint as it is made, and has no way to answer."""
 
     @property
     def private(self) -> bool:

@@ -14,7 +14,7 @@ from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
 from wearfair.strategies.acceptance import Offer, accepted
-from wearfair.strategies.job import Job
+from wearfair.strategies.job import Checkpoint, Job
 from wearfair.strategies.noise_limits import round_share
 from wearfair.strategies.optimiser import ServerOptimiser
 from wearfair.strategies.private_scaling import fit_private_inputs
@@ -104,6 +104,9 @@ class Trainer:
                     f"server's rate ({settings.server_rate:g})."
                 )
                 return
+            if self.due(settings.check_every):
+                model = Model(self.job.manifest, self.trunk, self.heads, class_weights=self.class_weights)
+                self.job.observer(Checkpoint(self.job.settings.strategy, self.stage, number, model))
             yield number
 
     def round(self, number: int) -> bool:
