@@ -7,6 +7,7 @@ from torch import Tensor
 from wearfair.model.baseline_losses import BASELINE_LOSSES
 from wearfair.model.fisher import fisher
 from wearfair.model.network import cross_entropy, forward
+from wearfair.model.registry import Registry
 from wearfair.model.step import Batch
 
 Loss = Callable[[Batch], Tensor]
@@ -40,9 +41,8 @@ def _penalised(batch: Batch, loss: Tensor) -> Tensor:
     return (1 - beta) * loss + beta * correct * fisher(batch.layers, batch.trace, batch.labels)
 
 
-LOSSES: dict[str, Loss] = {
-    "plain": plain,
-    "pretraining": pretraining,
-    "adaptation": adaptation,
-    **BASELINE_LOSSES,
-}
+LOSSES = Registry[Loss](
+    "loss",
+    "wearfair.losses",
+    {"plain": plain, "pretraining": pretraining, "adaptation": adaptation, **BASELINE_LOSSES},
+)

@@ -18,6 +18,7 @@ import torch
 from flwr.app import Message
 
 from wearfair.errors import UserError
+from wearfair.model.registry import Registrations
 from wearfair.simulation.grid import SimulatedGrid
 from wearfair.simulation.shards import Shard
 
@@ -59,7 +60,7 @@ def private_environment() -> Iterator[None]:
 
 
 class _Worker:
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, _: Registrations, shard: Shard) -> None:
         torch.set_num_threads(1)
         self.grid = shard.grid()
 
@@ -77,7 +78,7 @@ class RayGrid(SimulatedGrid):
         self._shard_of: dict[int, int] = {}
         for number, shard in enumerate(shards):
             worker = self._ray.remote(num_cpus=1, num_gpus=int(shard.device == "cuda"))(_Worker)
-            self._starters.append(partial(worker.remote, self._ray.put(shard)))
+            self._starters.append(partial(worker.remote, Registrations(), self._ray.put(shard)))
             self._shard_of.update(dict.fromkeys(shard.node_ids, number))
         self.workers = [start() for start in self._starters]
 

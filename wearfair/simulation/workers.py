@@ -5,15 +5,26 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from joblib import Parallel
+from joblib import Parallel, delayed
+
+from wearfair.model.registry import Registrations
+
+Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+"""What `joblib.delayed` makes."""
 
 
-def workers(count: int, **options: Any) -> Parallel:
-    return Parallel(count, initializer=_follow, initargs=(os.getpid(),), **options)
+def workers(count: int, **options: Any) -> Callable[[Iterable[Call]], Any]:
+    """A `joblib.Parallel` whose workers know the strategies, losses and the like that are registered here."""
+    parallel = Parallel(count, initializer=_follow, initargs=(os.getpid(),), **options)
+    return lambda calls: parallel(delayed(_call)(Registrations(), *call) for call in calls)
+
+
+def _call(_: Registrations, work: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    return work(*args, **named)
 
 
 @contextmanager
