@@ -36,6 +36,10 @@ def prepare(
     step: Annotated[
         str | None, _option("Windows", "SPAN", "From one row to the next. Default: a window.")
     ] = None,
+    raw: Annotated[
+        bool,
+        typer.Option("--raw", help="Keep each window's samples, not its summary.", rich_help_panel="Windows"),
+    ] = False,
     horizon: Annotated[
         str | None, _option("Windows", "SPAN", "How far ahead glucose is labelled. Default: 2h.")
     ] = None,
@@ -78,7 +82,9 @@ def prepare(
     time_unit: Annotated[
         str | None, _option("Time", "UNIT", "s, ms, us or ns, for times that are numbers.")
     ] = None,
-    rate: Annotated[float | None, _option("Time", "HZ", "Readings a second, for rows without times.")] = None,
+    rate: Annotated[
+        float | None, _option("Time", "HZ", "Readings a second, for rows without times and for --raw.")
+    ] = None,
     date_order: Annotated[str | None, _option("Time", "ORDER", "day-first or month-first.")] = None,
     timezone: Annotated[
         str | None, _option("Time", "ZONE", "The zone of times that are written without one.")
@@ -91,6 +97,8 @@ def prepare(
     from wearfair.data.tables import write_table
 
     given = {name: value for name, value in context.params.items() if value not in (None, (), [])}
+    if not raw:  # a flag that is not given leaves the recipe's alone
+        del given["raw"]
     settings = Recipe.load(recipe) if recipe else Recipe()
     settings = settings.but(**{name: given[name] for name in given.keys() & Recipe.model_fields.keys()})
 

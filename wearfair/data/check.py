@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from wearfair.data.attributes import attribute_columns, looks_demographic, read_attributes
+from wearfair.data.channels import by_channel
 from wearfair.data.ids import WHO
 from wearfair.data.memory import out_of_memory_as_message
 from wearfair.data.samples import Columns, Samples, moments_of, read_cells, to_samples
@@ -22,6 +23,7 @@ Topic = Literal["leak", "attribute", "balance", "gap", "repeat", "constant"]
 
 _GIVEAWAY = 0.95  # balanced accuracy of one column alone, on people it was not fitted to
 _MOST_ROWS = 200_000  # looked at for leaks
+_MOST_COLUMNS = 500  # compared to find repeated rows
 _LONG_GAP = 10  # usual steps
 
 
@@ -79,7 +81,10 @@ def check(source: Source, *, attributes: Source | None = None, columns: Columns 
         except UserError:
             raise error from None
     notes = list(samples.notes)
-    summary = [_column(table.frame[name], "feature") for name in samples.features]
+    summary = [
+        _column(pl.concat(table.frame[step] for step in samples.features[steps]).rename(name), "feature")
+        for name, steps in by_channel(samples.features).items()
+    ]
     if attributes is not None:
         people = read_attributes(
             attributes, participants=samples.participants, participant_column=columns.participant, notes=notes
@@ -146,10 +151,11 @@ def _about_features(samples: Samples, label: str) -> Iterator[Finding]:
     people = np.unique(samples.owner[labelled], return_inverse=True)[1]
     halves = people % 2 if people.any() else np.arange(len(labelled)) % 2
     sparse = []
-    for index, name in enumerate(samples.features):
-        column = np.ascontiguousarray(samples.x[:, index])
-        known = ~np.isnan(column)
-        varies = known.any() and column[known].min() < column[known].max()
+    for name, steps in by_channel(samples.features).items():
+        cells = np.ascontiguousarray(samples.x[:, steps])
+        column = cells[:, cells.shape[1] // 2]  # one step speaks for a channel of raw windows
+        known = ~np.isnan(cells)
+        varies = known.any() and np.nanmin(cells) < np.nanmax(cells)
         if not known.any() or (known.all() and not varies):
             state = "has one value throughout" if known.any() else "is empty"
             yield Finding("constant", name, f"It {state}, so it adds nothing.")
@@ -218,7 +224,7 @@ def _about_repeats(samples: Samples) -> Iterator[Finding]:
     if np.median((np.diff(sample, axis=1) > 0).sum(axis=1)) < 4:
         return
     hashes, filled = np.zeros((2, len(samples.x)), np.uint64)
-    for column in samples.x.T:  # one at a time, so that the table is not copied
+    for column in samples.x.T[:: 1 + len(samples.features) // _MOST_COLUMNS]:  # so the table is not copied
         hashes = pl.DataFrame({"before": hashes, "column": column}).hash_rows().to_numpy()
         filled += np.nan_to_num(column) != 0
     rows = pl.DataFrame({"row": hashes, "owner": samples.owner}).filter(filled > 4)

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from wearfair.data.channels import by_channel
 from wearfair.data.values import listed
 
 _HIGH = (99, 777, 888, 997, 998, 999, 7777, 8888, 9997, 9998, 9999, 99_999, 999_999)
@@ -19,11 +20,12 @@ def without_codes(frame: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
 
 
 def find_codes(frame: pl.DataFrame, notes: list[str]) -> Codes:
-    """Those that lie far outside the rest of their column of numbers."""
+    """Those that lie far outside the rest of their column of numbers, or of their channel of raw windows."""
     found: Codes = {}
-    for column in frame:
-        if column.dtype == pl.Float64 and (codes := _codes(column)):
-            found[column.name] = codes
+    numbers = [column for column in frame if column.dtype == pl.Float64]
+    for steps in by_channel([column.name for column in numbers]).values():
+        if codes := _codes(pl.concat(numbers[steps])):
+            found |= dict.fromkeys((column.name for column in numbers[steps]), codes)
     for codes in dict.fromkeys(found.values()):
         names = listed(name for name, held in found.items() if held == codes)
         shown = " and ".join(f"{code:g}" for code in codes)

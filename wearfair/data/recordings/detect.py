@@ -48,7 +48,8 @@ def detect_kind(job: Preparation) -> Kind:
     if job.recipe.rate or not tables:
         return "sensors"
     with job.open(tables[0]) as export:
-        return _of_table(export, job)
+        kind = _of_table(export, job)
+    return "sensors" if kind == "actigraphy" and job.recipe.raw else kind
 
 
 def _of_table(export: Export, job: Preparation) -> Kind:

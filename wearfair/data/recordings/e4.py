@@ -12,6 +12,7 @@ from wearfair.data.recordings.clock import Clock, Micros, read_clock
 from wearfair.data.recordings.files import is_table, siblings, stem, unzipped
 from wearfair.data.recordings.job import Preparation
 from wearfair.data.recordings.labels import Recording, classify
+from wearfair.data.recordings.raw import RawWindows
 from wearfair.data.recordings.recipe import SECOND
 from wearfair.data.recordings.timeline import Timeline
 from wearfair.data.recordings.windows import Features, Floats, Windows, cut, everything, level, spans
@@ -23,6 +24,8 @@ _TONIC_HZ, _NOISE_HZ = 0.05, 1.0  # skin conductance responses lie between these
 _LEAST_RESPONSE = 0.01  # microsiemens
 _LEAST_BEATS = 3
 _SETTLING = 2  # seconds that skin conductance takes to climb from the 0 with which a session opens
+_RAW_CHANNELS = ("eda", "temp", "hr", "bvp", "acc_x", "acc_y", "acc_z")
+_RAW_RATE = 32  # the accelerometer's
 _SENSOR = re.compile(r"(?<![^\W_])(EDA|BVP|ACC|IBI|HR|TEMP|TAGS)(?![^\W_])")
 
 
@@ -59,7 +62,8 @@ def _beside(eda: Path) -> dict[str, Path]:
 
 def read_e4(job: Preparation) -> pl.DataFrame:
     length, step = spans(job.recipe, "30s")
-    timeline = Timeline(job)
+    timeline, raw = Timeline(job), RawWindows(job)
+    steps = raw.expect(_RAW_CHANNELS, length, _RAW_RATE) if job.recipe.raw else 0
     for file in job.files(lambda path: sensor_of(path) == "EDA", "E4 folder (one with an EDA.csv)"):
         folder = file.path.parent
         paths = _beside(file.path)
@@ -80,7 +84,8 @@ def read_e4(job: Preparation) -> pl.DataFrame:
         if "label" in file.fields:
             label = classify(Table.of(str(folder), label=file.fields["label"]), "label", job.recipe)
             label = label.new_from_index(0, len(windows.starts))
-        timeline.add(recording, windows, _features(signals, windows), label, str(folder))
+        features = _raw(signals, windows, raw, steps) if steps else _features(signals, windows)
+        timeline.add(recording, windows, features, label, str(folder))
     return timeline.samples()
 
 
@@ -138,6 +143,16 @@ def _signal(path: Path | None, width: int, job: Preparation) -> _Signal:
             raise body.error(0, "1", f"{rate:g} is not a sampling rate, which an E4 puts in this row")
         seconds = np.arange(values.shape[1]) / rate
     return _Signal(start.times[0] + np.rint(seconds * SECOND).astype(np.int64), values, rate, start.zoned)
+
+
+def _raw(signals: dict[str, _Signal], windows: Windows, raw: RawWindows, steps: int) -> Features:
+    """Beats are events and no signal, so IBI.csv has no channel."""
+    channels = [(signals[name].times, signals[name].values[0]) for name in ("EDA", "TEMP", "HR", "BVP")]
+    channels += [(signals["ACC"].times, counts / _COUNTS_PER_G) for counts in signals["ACC"].values]
+    features: Features = {}
+    for name, (times, values) in zip(_RAW_CHANNELS, channels, strict=True):
+        features |= raw.features(name, windows, times, values, steps)
+    return features
 
 
 def _features(signals: dict[str, _Signal], windows: Windows) -> Features:

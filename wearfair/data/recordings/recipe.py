@@ -40,8 +40,8 @@ _TABLES = {
 }
 _ANY = {"format", "kind", "thresholds", "classes", "ignore_label"}
 _OPTIONS: dict[Kind, set[str]] = {
-    "sensors": _TABLES | {"pattern", "window", "step", "rate", "time_unit", "timezone", "keep"},
-    "e4": {"pattern", "window", "step", "date_order", "label", "timezone"},
+    "sensors": _TABLES | {"pattern", "window", "step", "rate", "raw", "time_unit", "timezone", "keep"},
+    "e4": {"pattern", "window", "step", "rate", "raw", "date_order", "label", "timezone"},
     "daily": _TABLES | {"pattern", "window", "keep", "timezone"},
     "actigraphy": _TABLES | {"pattern", "window", "time_unit", "timezone"},
     "glucose": _TABLES | {"pattern", "step", "horizon", "glucose_column", "time_unit", "timezone"},
@@ -104,6 +104,7 @@ class Recipe(BaseModel):
     rate: Annotated[float, Field(gt=1e-6, le=SECOND)] | None = None
     window: Span | None = None
     step: Span | None = None
+    raw: bool = False
     horizon: Span | None = None
     label: str | None = None
     thresholds: Numbers = ()
@@ -129,6 +130,13 @@ class Recipe(BaseModel):
             )
         if self.forecasts_glucose and cuts > 1:
             raise ValueError("glucose takes one threshold, in mg/dL")
+        if self.raw and self.kind and "raw" not in _OPTIONS[self.kind]:
+            raise ValueError(
+                f"--raw keeps the samples of windows, and the kind {self.kind!r} has none. "
+                "For a table of readings, give --kind sensors and a --window"
+            )
+        if self.kind == "e4" and self.rate and not self.raw:
+            raise ValueError("--rate has no use with the kind 'e4', except with --raw")
         given = self.model_dump(exclude_defaults=True).keys()
         if self.kind and (idle := sorted(given - _ANY - _OPTIONS[self.kind])):
             raise ValueError(f"--{idle[0].replace('_', '-')} has no use with the kind {self.kind!r}")

@@ -14,6 +14,7 @@ from wearfair.data.recordings.devices import FITABASE_WITHIN_DAYS
 from wearfair.data.recordings.files import File, is_table
 from wearfair.data.recordings.job import Export, Preparation
 from wearfair.data.recordings.labels import Recording
+from wearfair.data.recordings.raw import RawWindows, rate_of
 from wearfair.data.recordings.recipe import DAY, SECOND
 from wearfair.data.recordings.timeline import Timeline
 from wearfair.data.recordings.tracks import Indices, by_participant, in_order
@@ -27,13 +28,16 @@ def read_sensors(job: Preparation) -> pl.DataFrame:
     timeline = Timeline(job)
     layouts: dict[frozenset[str], Path] = {}
     wordy = []
+    rate, raw = job.recipe.rate, RawWindows(job) if job.recipe.raw else None
     for file in job.files(is_table, "tables"):
         with job.open(file) as export:
             reason = export.column("not_worn")
             rows = job.read(export, text=reason)
-        if job.recipe.rate and "time" in rows.table.frame:
+        # The rate of raw windows is their grid's, so rows that have times keep them.
+        by_rate = rate and not (raw and ("time" in rows.table.frame or export.banner))
+        if by_rate and "time" in rows.table.frame:
             job.notes.append(f"Timed the rows by --rate, not by column {rows.time_column!r}.")
-        clock = None if job.recipe.rate else job.clock(rows)
+        clock = None if by_rate else job.clock(rows)
         job.check_people(rows, clock.times if clock else None)
         frame = job.features(rows, kept=reason)
         if reason and reason in frame:
@@ -56,7 +60,7 @@ def read_sensors(job: Preparation) -> pl.DataFrame:
                 index = in_order(rows, index, clock, job)
                 times = clock.times[index]
             else:
-                times = np.rint(np.arange(len(index)) * (SECOND / (job.recipe.rate or 1))).astype(np.int64)
+                times = np.rint(np.arange(len(index)) * (SECOND / (rate or 1))).astype(np.int64)
             if not len(times):
                 continue
             _refuse_sparse(times, length, file)
@@ -66,9 +70,15 @@ def read_sensors(job: Preparation) -> pl.DataFrame:
                 job.notes.append("Long spells without any movement are missing: the device was not worn.")
             prefix = f"{file.fields['sensor']}_" if "sensor" in file.fields else ""
             features: Features = {}
-            for name, values in _signals(frame, channels, index):
+            steps = 0
+            if raw and len(windows.starts):
+                steps = raw.expect((prefix + name for name in channels), length, rate_of(times))
+            for name, values in _signals(frame, channels, index, magnitudes=not raw):
                 worn = np.where(off, np.nan, values) if off.any() else values
-                features |= windows.measure(prefix + name, times, worn, everything)
+                if not raw:
+                    features |= windows.measure(prefix + name, times, worn, everything)
+                elif steps:
+                    features |= raw.features(prefix + name, windows, times, worn, steps)
             label = _common(frame["label"].gather(index), times, windows) if "label" in frame else None
             dated, zoned = (clock.dated, clock.zoned) if clock else (False, False)
             recording = Recording(who, rows.table.name, int(times[0]), dated, zoned)
@@ -106,7 +116,9 @@ def _refuse_sparse(times: Micros, length: int, file: File) -> None:
         )
 
 
-def _signals(frame: pl.DataFrame, channels: Sequence[str], rows: Indices) -> Iterator[tuple[str, Floats]]:
+def _signals(
+    frame: pl.DataFrame, channels: Sequence[str], rows: Indices, *, magnitudes: bool
+) -> Iterator[tuple[str, Floats]]:
     """Each channel, and the magnitude of each three that are named as the x, y and z of one thing."""
     axes: dict[str, dict[str, str]] = {}
     for name in channels:
@@ -114,7 +126,7 @@ def _signals(frame: pl.DataFrame, channels: Sequence[str], rows: Indices) -> Ite
         if match := re.fullmatch(r"(.*?)([xyz])(\s*[(\[].*)?", name, re.IGNORECASE):
             axes.setdefault(match[1], {})[match[2].lower()] = name
     for stem, names in axes.items():
-        if len(names) == 3 and f"{stem}magnitude" not in channels:
+        if magnitudes and len(names) == 3 and f"{stem}magnitude" not in channels:
             yield (
                 f"{stem}magnitude",
                 np.sqrt(sum(frame[n].gather(rows).to_numpy() ** 2 for n in names.values())),

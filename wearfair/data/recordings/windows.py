@@ -16,7 +16,7 @@ Features = dict[str, Floats]
 Measure = Callable[[Floats, Floats], Mapping[str, Floats]]  # values and seconds, both [windows, samples]
 
 MAX_OVERLAP = 100
-_BATCH = 200_000  # samples measured at a time
+BATCH = 200_000  # samples measured at a time
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Windows:
         by_count = np.argsort(counts, kind="stable")
         for alike in np.split(by_count, np.flatnonzero(np.diff(counts[by_count])) + 1):
             if len(alike) and (count := counts[alike[0]]):
-                size = max(1, _BATCH // count)
+                size = max(1, BATCH // count)
                 for start in range(0, len(alike), size):
                     windows = alike[start : start + size]
                     yield windows, first[windows, None] + np.arange(count)
