@@ -20,6 +20,13 @@ LabelDelay = Annotated[
         show_default="none; one day for the synthetic cohort",
     ),
 ]
+Encoder = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE.py:NAME",
+        help="Your own PyTorch encoder: a class in a file or module, or the name of one that is installed.",
+    ),
+]
 
 
 def _show_version(wanted: bool) -> None:

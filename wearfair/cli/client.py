@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from wearfair.cli import app
+from wearfair.cli import Encoder, app
 from wearfair.cli.server import log_to_terminal, stop_on_signals
 
 
@@ -27,6 +27,7 @@ def client(
     check_every: Annotated[
         float, typer.Option(min=0.1, help="Seconds between checks of the conditions.")
     ] = 30,
+    encoder: Encoder = None,
 ) -> None:
     """Take part in a study from this device, until stopped."""
     for pool in ("OMP_NUM_THREADS", "POLARS_MAX_THREADS"):  # the work is small, and each thread costs memory
@@ -37,6 +38,9 @@ def client(
 
         from wearfair.client.daemon import take_part
         from wearfair.client.data_files import Files
+        from wearfair.model.encoders import register_encoder
 
+        if encoder:
+            register_encoder(encoder)
         files = Files(kit, data, attributes, recipe)
         asyncio.run(take_part(files, conditions=only_while or (), every=check_every))

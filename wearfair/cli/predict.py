@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from wearfair.cli import app
+from wearfair.cli import Encoder, app
 
 _AS_TRAINED = "as in training"
 
@@ -19,6 +19,7 @@ def predict(
     participant_column: Annotated[str | None, Option(show_default=_AS_TRAINED)] = None,
     label_column: Annotated[str | None, Option(show_default=_AS_TRAINED)] = None,
     time_column: Annotated[str | None, Option(show_default=_AS_TRAINED)] = None,
+    encoder: Encoder = None,
 ) -> None:
     """Predict each row's class, from that row and the participant's earlier ones."""
     from wearfair.data.samples import Columns
@@ -30,7 +31,7 @@ def predict(
         raise UserError(f"Writing to {out} would replace the input. Name another file.")
     if out.name == "predictions.csv" and out.exists() and out.with_name("run.json").exists():
         raise UserError(f"{out} holds a simulation's held-out predictions. Name another file.")
-    loaded = Model.load(model)
+    loaded = Model.load(model, encoder=encoder)
     usual = loaded.manifest.columns
     columns = Columns(
         participant_column or usual.participant, label_column or usual.label, time_column or usual.time

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from wearfair.cli import app
+from wearfair.cli import Encoder, app
 
 StudyFolder = Annotated[Path, typer.Argument(help="The folder that `wearfair init` made.")]
 
@@ -32,13 +32,17 @@ def server(
             "Anyone on this machine can then run code as you.",
         ),
     ] = None,
+    encoder: Encoder = None,
 ) -> None:
     """Run a study: wait for enrolment, train, release and monitor. Run it again to resume."""
     log_to_terminal()
     with stop_on_signals():
+        from wearfair.model.encoders import register_encoder
         from wearfair.server.conduct import run_server
         from wearfair.study.folder import Study
 
+        if encoder:
+            register_encoder(encoder)
         run_server(Study(study), listen=listen, control_port=control_port)
 
 

@@ -25,7 +25,8 @@ def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
         total = np.zeros(math.prod(shape), np.int64)
         for chunk in answers:
             total += _encode_and_sum(chunk, participants, units).ravel()
-        return total
+        reach = int(SCALE) * len(task.taking_part(group))
+        return total if units is None else total.clip(-reach, reach)
 
     def noised(total: NDArray[np.int64], deviation: float) -> NDArray[np.int64]:
         if not deviation:
@@ -33,13 +34,14 @@ def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
         noise = gaussian(deviation * math.sqrt(len(group)), total.size)
         return total + _encode_and_sum(torch.from_numpy(noise)[None], participants)
 
-    answers: Iterable[torch.Tensor] = task.answer(group)
     if request.noise:
-        return noised(
-            summed((_clip(chunk.flatten(1), task.bound) for chunk in answers), task.shape), request.noise
-        )
-    if task.protection is Protection.ROW_COUNTS:
-        answers = _weighted(answers, group.tensor(group.secret_weights(task.digest, 1)))
+        clipped = (_clip(chunk.flatten(1), task.bound) for chunk in task.answer(group))
+        return noised(summed(clipped, task.shape), request.noise)
+    answers = (
+        _weighted(task.answer(group), group.tensor(group.secret_weights(task.digest, 1)))
+        if task.protection is Protection.ROW_COUNTS
+        else task.partial_sums(group)
+    )
     figures = noised(
         summed(answers, task.shape, request.units),
         request.count_noise * (task.protection is Protection.HEAD_COUNT),
@@ -66,8 +68,6 @@ def _encode_and_sum(
     answers.mul_(SCALE if units is None else answers.new_tensor(SCALE / units))
     low, high = (float(end) / SCALE for end in answers.aminmax())
     check_range(low, high, participants)
-    if units is not None and max(-low, high) > 1:
-        answers.clamp_(-SCALE, SCALE)
     return answers.round_().long().sum(0).cpu().numpy()
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from wearfair.model.encoder_network import EncoderLayer, EncoderNetwork
 from wearfair.model.network import Layer, Network, Trace, cross_entropy, forward
 from wearfair.model.step import Batch, step, trainable
 
@@ -90,7 +91,7 @@ def under_own_head(batch: Batch) -> Tensor:
     fixed, head = latent.detach(), trainable([Layer(weight.clone(), bias.clone())])
     for _ in range(batch.options["head_steps"]):
         loss = cross_entropy(forward(head, fixed).logits, batch.labels) * _class_weights(batch)
-        step(head[0], loss.mean(1), batch.options["head_rate"])
+        step([*head[0]], loss.mean(1), batch.options["head_rate"])
     own = cross_entropy(forward(head, latent).logits, batch.labels)
     return own + cross_entropy(forward(batch.layers[-1:], fixed).logits, batch.labels)
 
@@ -116,13 +117,17 @@ def _soft_cross_entropy(batch: Batch, logits: Tensor) -> Tensor:
 
 
 def _network(batch: Batch) -> Network:
-    return Network((batch.layers[0].weight.shape[1], *(layer.weight.shape[2] for layer in batch.layers)))
+    first, widths = (
+        batch.layers[0],
+        (*(each.shape[2] for each in batch.trace.activations), batch.trace.logits.shape[2]),
+    )
+    return EncoderNetwork(widths, first.encoder) if isinstance(first, EncoderLayer) else Network(widths)
 
 
 def _stacked(batch: Batch, name: str) -> Tensor:
     """[stack, size], from the task's array [1, members, size]."""
     members = torch.as_tensor(batch.arrays[name][0], device=batch.labels.device)
-    return members.repeat(len(batch.labels) // len(members), 1)
+    return members.repeat_interleave(len(batch.labels) // len(members), 0)
 
 
 def _class_weights(batch: Batch) -> Tensor:

@@ -23,6 +23,7 @@ from wearfair.data.samples import Columns, Samples, read_samples, read_with_hist
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
+from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.fisher import fisher
 from wearfair.model.inputs import Timelines
 from wearfair.model.learner import Learned, Learner, Memo, flattened, unflattened
@@ -312,8 +313,13 @@ class Model:
         write_atomically(folder / MANIFEST, self.manifest.model_dump_json(indent=2))
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        """Open a model's folder, or that of the run, study or kit that holds it."""
+    def load(cls, folder: str | Path, *, encoder: str | Maker | None = None) -> Self:
+        """Open a model's folder, or that of the run, study or kit that holds it.
+
+        A model holds no code. If it was trained with an `encoder` that is not installed, give that again.
+        """
+        if encoder is not None:
+            register_encoder(encoder)
         folder = Path(folder)
         if (folder / "model" / MANIFEST).is_file():
             folder = (folder / "model").resolve()

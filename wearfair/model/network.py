@@ -1,17 +1,36 @@
 """A ReLU network whose parameters are one flat vector, run for a whole stack of such vectors at once."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layer:
     weight: Tensor  # [stack, in, out]
     bias: Tensor  # [stack, 1, out]
+    rectified: ClassVar[bool] = True
+    """Whether a ReLU follows it, where it is not the last."""
+
+    def __iter__(self) -> Iterator[Tensor]:
+        yield from (self.weight, self.bias)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, inputs, self.weight)
+
+    def activate(self, inputs: Tensor) -> Tensor:
+        return self(inputs).relu_()
+
+    def squared_gradients(self, inputs: Tensor, error: Tensor) -> Tensor:
+        """[stack, rows]: the squared norm of each row's gradient, where that in its outputs is `error`.
+
+        The gradient is the outer product of the input, with a 1 for the bias, and the error: none is formed.
+        """
+        return (error * error).sum(-1) * ((inputs * inputs).sum(-1) + 1)
 
 
 class Trace(NamedTuple):
@@ -51,10 +70,10 @@ class Network:
 
 def forward(layers: Sequence[Layer], inputs: Tensor) -> Trace:
     """Run `inputs` [stack or 1, rows, width] through each network of the stack."""
-    activations = [inputs.expand(layers[0].weight.shape[0], -1, -1)]
-    for weight, bias in layers[:-1]:
-        activations.append(torch.baddbmm(bias, activations[-1], weight).relu_())
-    return Trace(activations, torch.baddbmm(layers[-1].bias, activations[-1], layers[-1].weight))
+    activations = [inputs.expand(layers[-1].weight.shape[0], -1, -1)]
+    for layer in layers[:-1]:
+        activations.append(layer.activate(activations[-1]))
+    return Trace(activations, layers[-1](activations[-1]))
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:

@@ -15,10 +15,13 @@ from wearfair.model.network import Layer, Trace, cross_entropy
 def describe(layers: Sequence[Layer], trace: Trace, encoder_depth: int) -> Tensor:
     """Descriptors [rows, latent + 2]: the first member's latent code, and the members' mean CE and Fisher.
 
-    Both are taken for the *predicted* label, since a phone has no other and the true one would leak.
+    Both are taken for the *predicted* label, since a phone has no other and the true one would leak. The
+    Fisher figure leaves out a user's own encoder, so that a prediction needs no backward pass through that.
     """
     predicted = trace.logits.softmax(-1).mean(0).argmax(-1).expand(len(trace.logits), -1)
-    loss, penalty = cross_entropy(trace.logits, predicted), fisher(layers, trace, predicted)
+    first = 0 if layers[0].rectified else 1
+    loss = cross_entropy(trace.logits, predicted)
+    penalty = fisher(layers[first:], Trace(trace.activations[first:], trace.logits), predicted)
     behaviour = torch.stack([loss.mean(0), penalty.mean(0).log1p()], 1)
     return torch.cat([trace.activations[encoder_depth][0], behaviour], 1)
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wearfair.model.encoder_network import Encoder, EncoderNetwork
 from wearfair.model.inputs import Inputs
 from wearfair.model.network import Network, forward
 from wearfair.model.personal import FIRST_VIEWS, VIEWS
@@ -92,6 +93,7 @@ class Trunk:
             **({} if self.pretrained is None else {"pretrained": self.pretrained}),
         }
         arrays = {name: tensor.contiguous().cpu().numpy() for name, tensor in tensors.items()}
+        arrays |= self.network.encoder.arrays if isinstance(self.network, EncoderNetwork) else {}
         return arrays | (self.router.arrays if self.router else {})
 
     @classmethod
@@ -108,7 +110,9 @@ class Trunk:
                 _VIEW_SETS[personal],
                 tensor("standard") if "standard" in arrays else None,
             ),
-            Network(tuple(widths)),
+            EncoderNetwork(tuple(widths), Encoder.from_arrays(arrays, device))
+            if "encoder" in arrays
+            else Network(tuple(widths)),
             encoder_depth,
             tensor("pretrained") if "pretrained" in arrays else None,
             frozen,

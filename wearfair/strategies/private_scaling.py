@@ -20,7 +20,7 @@ SEARCH = (7.0, 4.0, 2.5)
 """How far each of the first passes may move the logarithm of a spread that has no declared range."""
 
 
-def fit_private_inputs(job: Job) -> Inputs:
+def fit_private_inputs(job: Job, columns: NDArray[np.int64] | None = None) -> Inputs:
     features, ranges = job.manifest.features, job.settings.privacy.ranges
     if unknown := sorted(ranges.keys() - set(features)):
         raise UserError(f"privacy.ranges names {', '.join(unknown)}, which the features do not include.")
@@ -37,7 +37,13 @@ def fit_private_inputs(job: Job) -> Inputs:
 
     def mean_offsets(width: float, parts: int) -> tuple[NDArray[np.float64], float]:
         task = Offsets(
-            centre=centre, spread=spread, width=width, parts=parts, tightness=tightness, planned_parts=planned
+            columns=columns,
+            centre=centre,
+            spread=spread,
+            width=width,
+            parts=parts,
+            tightness=tightness,
+            planned_parts=planned,
         )
         total = job.federation.sum(task)
         return (total.values.T / total.participants).clip(-1, 1), total.noise / total.participants

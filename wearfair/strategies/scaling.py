@@ -13,6 +13,7 @@ from wearfair.sums.cells import COUNT_NOISE
 from wearfair.tasks.scaling import BinCensus, GapCensus, Histogram, Moments
 
 Floats = NDArray[np.float64]
+Columns = NDArray[np.int64] | None
 
 BINS = 64
 ZOOMS = 4
@@ -27,12 +28,13 @@ class Quantiles(NamedTuple):
     ranks: Floats  # rising from 0 to 1
 
 
-def fit_inputs(job: Job) -> Inputs:
-    edges = _bins(job)
+def fit_inputs(job: Job, columns: Columns = None) -> Inputs:
+    """For the features at `columns`, of which the job's manifest has the names, or else for all."""
+    edges = _bins(job, columns)
     quantiles, (mean, deviation), missing = job.federation.together(
-        lambda: _quantiles(job, edges),
-        lambda: _mean_and_deviation(job, edges),
-        lambda: job.federation.sum(GapCensus(features=len(edges))),
+        lambda: _quantiles(job, edges, columns),
+        lambda: _mean_and_deviation(job, edges, columns),
+        lambda: job.federation.sum(GapCensus(features=len(edges), columns=columns)),
     )
     deviation *= [len(known.values) > 1 for known in quantiles]
     if unseen := [
@@ -56,11 +58,11 @@ def fit_inputs(job: Job) -> Inputs:
     )
 
 
-def _mean_and_deviation(job: Job, edges: Floats) -> tuple[Floats, Floats]:
+def _mean_and_deviation(job: Job, edges: Floats, columns: Columns) -> tuple[Floats, Floats]:
     """Summed around each range's middle, so that a small spread on a large value isn't lost in rounding."""
     low, high = _values(edges[:, [0, -1]]).T
     centre, spread = (low + high) / 2, (high - low) / 2
-    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1))
+    task = Moments(centre=centre, spread=np.where(spread > 0, spread, 1), columns=columns)
     count, total, squares = job.federation.sum(task).values[:, 0].T
     mean, square = total / count.clip(min=1), squares / count.clip(min=1)
     return (centre + spread * mean) * (count > 0), spread * np.sqrt((square - mean**2).clip(min=0))
@@ -70,19 +72,19 @@ def _values(magnitudes: Floats) -> Floats:
     return from_magnitude(torch.from_numpy(magnitudes)).numpy()
 
 
-def _bins(job: Job) -> Floats:
+def _bins(job: Job, columns: Columns) -> Floats:
     """Edges [features, bins + 1], moved pass by pass to where values are, then joined until bins are full."""
     federation = job.federation
     edges = np.tile(
         np.linspace(-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE, BINS + 1), (len(job.manifest.features), 1)
     )
     for _ in range(ZOOMS):
-        counts = federation.sum(BinCensus(edges=edges)).values
+        counts = federation.sum(BinCensus(edges=edges, columns=columns)).values
         edges = np.array(
             [_equalised(*feature) for feature in zip(edges, (counts - COUNT_NOISE).clip(min=0), strict=True)]
         )
 
-    fine = federation.sum(BinCensus(edges=edges))
+    fine = federation.sum(BinCensus(edges=edges, columns=columns))
     solid = fine.values >= min(federation.rules.minimum - 0.5, fine.participants / 2 + 1)
     reached = [
         (own[1:][full].min(initial=np.inf), own[:-1][full].max(initial=-np.inf))
@@ -90,7 +92,7 @@ def _bins(job: Job) -> Floats:
     ]
     # One person may be in several of the bins that are joined, so their counts only bound the result.
     for _ in range(MERGES):
-        census = federation.sum(BinCensus(edges=edges))
+        census = federation.sum(BinCensus(edges=edges, columns=columns))
         heard = census.participants / max(federation.size("training"), census.participants)
         enough = min(max(3, heard * (federation.rules.minimum + 1)), census.participants / 2 + 1)
         joined = [_joined(*feature, enough) for feature in zip(edges, census.values, strict=True)]
@@ -129,9 +131,9 @@ def _joined(edges: Floats, counts: Floats, enough: float) -> Floats:
     return np.array([edges[0], *kept[1:-1], edges[-1]])
 
 
-def _quantiles(job: Job, edges: Floats) -> list[Quantiles]:
+def _quantiles(job: Job, edges: Floats, columns: Columns) -> list[Quantiles]:
     """A knot at the mean of each bin, ranked in its middle, so that tied values get their middle rank."""
-    total = job.federation.sum(Histogram(edges=edges))
+    total = job.federation.sum(Histogram(edges=edges, columns=columns))
     quantiles = []
     for feature_edges, (share, along) in zip(edges, total.values.transpose(0, 2, 1), strict=True):
         filled = share > 0

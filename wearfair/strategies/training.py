@@ -1,6 +1,7 @@
 """Rounds of federated training: the path that every strategy shares."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from wearfair.errors import UserError
 from wearfair.events import Round
+from wearfair.model.encoder_network import EncoderNetwork
+from wearfair.model.encoders import window_columns
+from wearfair.model.inputs import Inputs
 from wearfair.model.model import Model
 from wearfair.model.network import Network
 from wearfair.model.trunk import Trunk
@@ -30,10 +34,30 @@ DIVERGED = 25.0
 
 
 def new_trunk(job: Job) -> Trunk:
-    fit, shape = fit_private_inputs if job.private else fit_inputs, job.settings.network
-    inputs, _ = job.federation.together(lambda: fit(job), lambda: class_balance(job))  # so both take one wait
-    widths = (inputs.width, *shape.encoder, *shape.classifier, len(job.manifest.classes))
-    return Trunk(inputs, Network(widths), len(shape.encoder))
+    encoder, features = job.settings.network.encoder, job.manifest.features
+    windows = window_columns(features) if isinstance(encoder, str) else None
+    # Together, so that both take one wait.
+    inputs, _ = job.federation.together(lambda: _fit_inputs(job, windows), lambda: class_balance(job))
+    above = *job.settings.network.classifier, len(job.manifest.classes)
+    if not isinstance(encoder, str):
+        return Trunk(inputs, Network((inputs.width, *encoder, *above)), len(encoder))
+    columns = torch.arange(inputs.width) if windows is None else torch.from_numpy(windows)
+    return Trunk(inputs, EncoderNetwork.around(encoder, columns, inputs.width, *above), 1)
+
+
+def _fit_inputs(job: Job, windows: NDArray[np.int64] | None) -> Inputs:
+    """All the steps of a channel are standardised as its middle one is, which keeps a signal's shape."""
+    fit = fit_private_inputs if job.private else fit_inputs
+    if windows is None:
+        return fit(job)
+    middle, channel = windows[:, windows.shape[1] // 2], np.empty(len(job.manifest.features), np.int64)
+    channel[windows] = np.arange(len(windows))[:, None]
+    names = tuple(job.manifest.features[place].removesuffix("[0]") for place in windows[:, 0])
+    settings = job.settings.but(inputs={"scaling": "standard", "personal_baseline": False})
+    own = fit(
+        replace(job, manifest=job.manifest.model_copy(update={"features": names}), settings=settings), middle
+    )
+    return Inputs(own.knots[channel], own.levels[channel], own.gaps[:0], ())
 
 
 def train_network(job: Job, stage: str, trunk: Trunk, objective: Objective) -> Model:
@@ -125,6 +149,7 @@ class Trainer:
             batch=settings.batch,
             local_rate=settings.local_rate,
             stage=self.stage,
+            round=number,
             rounds=settings.rounds,
             seed=self.job.seed(self.stage, number),
             clip=self.job.settings.privacy.clip,

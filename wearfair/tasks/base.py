@@ -4,6 +4,8 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from wearfair.model.model import Manifest, Model
@@ -32,6 +34,14 @@ class GroupTask(Task):
     @abstractmethod
     def answer(self, group: Group) -> Iterator[Tensor]:
         """The answers of the group's participants, in chunks of [people, *shape]."""
+
+    def partial_sums(self, group: Group) -> Iterator[Tensor]:
+        """As `answer`, but some may be added up already. It is used where none is clipped or weighted."""
+        return self.answer(group)
+
+    def taking_part(self, group: Group) -> NDArray[np.int64]:
+        """The places of those who answer."""
+        return np.arange(len(group))
 
 
 class Census(GroupTask):

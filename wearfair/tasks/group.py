@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from wearfair.data.samples import Samples
-from wearfair.model.randomness import keys_of
+from wearfair.model.randomness import keys_of, uniform
 
 T = TypeVar("T")
 
@@ -44,6 +44,8 @@ class Group:
         self.starts = np.searchsorted(self.owner, np.arange(len(self) + 1))
         self.labels = self.tensor(samples.y[self.rows])
         self.chunk = CHUNK * (1 if self.device.type == "cpu" else 512)
+        self.sampled = 1.0
+        """The share who take part in a round. A study samples whole nodes, so only a simulation sets it."""
         self._cache: dict[str, list[tuple[object, Any]]] = {}
 
     def __len__(self) -> int:
@@ -53,6 +55,11 @@ class Group:
     def keys(self) -> NDArray[np.uint64]:
         """A number for each participant that depends on their id alone, from which their randomness comes."""
         return keys_of(self.participants)
+
+    @cached_property
+    def turns(self) -> NDArray[np.float64]:
+        """[participants]: each one's place, from 0 to 1, in the queue for rounds."""
+        return uniform(self.keys, 3, 1)[:, 0]
 
     @cached_property
     def own(self) -> Samples:
@@ -87,9 +94,10 @@ class Group:
     def tensor(self, array: NDArray[Any]) -> torch.Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def features(self, rows: slice) -> torch.Tensor:
-        """[rows, features], as they were read."""
-        return self.tensor(self.samples.x[self.rows[rows]])
+    def features(self, rows: slice, columns: NDArray[np.int64] | None = None) -> torch.Tensor:
+        """[rows, features or `columns`], as they were read."""
+        places = self.rows[rows]
+        return self.tensor(self.samples.x[places if columns is None else np.ix_(places, columns)])
 
     def chunks(self, *, per_row: int = 0, per_participant: int = 0) -> Iterator[tuple[slice, slice]]:
         """Runs of whole participants, and their rows, for work that holds so many numbers for each."""

@@ -16,7 +16,13 @@ from wearfair.tasks.base import GroupTask, present
 from wearfair.tasks.group import Group
 
 
-class _ByFeature(GroupTask):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _OfColumns(GroupTask):
+    columns: Array | None = None
+    """The features that it is about, if not all."""
+
+
+class _ByFeature(_OfColumns):
     """Each feature's part of the answer has a norm of about 1 at most."""
 
     @property
@@ -43,7 +49,9 @@ class BinCensus(_ByFeature):
         return len(self.edges), self.edges.shape[1] - 1
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        return present(shares[..., 0] for shares in Histogram(edges=self.edges).answer(group))
+        return present(
+            shares[..., 0] for shares in Histogram(edges=self.edges, columns=self.columns).answer(group)
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +65,7 @@ class Histogram(_ByFeature):
 
     @property
     def census(self) -> BinCensus:
-        return BinCensus(edges=self.edges)
+        return BinCensus(edges=self.edges, columns=self.columns)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +79,7 @@ class Histogram(_ByFeature):
             min=0
         )  # the bins after it are padding
         for people, rows in group.chunks(per_row=4 * features, per_participant=4 * features * bins):
-            values = group.features(rows).T.contiguous()
+            values = group.features(rows, self.columns).T.contiguous()
             seen, place = ~values.isnan(), torch.searchsorted(inner, values, right=True).minimum(last)
             along = (magnitude(values) - edges.gather(1, place)) / edges.diff().gather(1, place)
             weights = seen.double(), along.nan_to_num().clamp(0, 1) * seen
@@ -99,19 +107,20 @@ class Moments(_ByFeature):
 
     @property
     def census(self) -> BinCensus:
-        return BinCensus(edges=np.tile([-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE], (len(self.centre), 1)))
+        edges = np.tile([-LARGEST_MAGNITUDE, LARGEST_MAGNITUDE], (len(self.centre), 1))
+        return BinCensus(edges=edges, columns=self.columns)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return len(self.centre), 1, 3
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for sums in _power_sums(group, self.centre, self.spread, reach=1):
+        for sums in _power_sums(group, self, reach=1):
             yield (sums / sums[..., :1].clamp(min=1))[:, :, None]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Offsets(GroupTask):
+class Offsets(_OfColumns):
     """[features, parts], each within ±1: how the participant's values fit a guessed `centre` and `spread`.
 
     First the logarithm of their root mean square, then their mean, both in spreads and over `width`.
@@ -143,7 +152,7 @@ class Offsets(GroupTask):
         return SHARES["ranges"] / (self.planned_parts / self.parts)
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        for sums in _power_sums(group, self.centre, self.spread):
+        for sums in _power_sums(group, self):
             _, mean, square = (sums / sums[..., :1]).unbind(-1)
             answers = torch.stack([square.log() / 2, mean][: self.parts], -1) / self.width
             yield answers.clamp(-1, 1).nan_to_num()
@@ -164,14 +173,15 @@ class GapCensus(_ByFeature):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         return present(
-            group.totals(people, rows, group.features(rows).isnan())
+            group.totals(people, rows, group.features(rows, self.columns).isnan())
             for people, rows in group.chunks(per_row=2 * self.features)
         )
 
 
-def _power_sums(group: Group, centre: Array, spread: Array, reach: float = math.inf) -> Iterator[Tensor]:
-    """[people, features, 3]: the count, sum and sum of squares of values, in `spread`s from `centre`."""
+def _power_sums(group: Group, task: Moments | Offsets, reach: float = math.inf) -> Iterator[Tensor]:
+    """[people, features, 3]: the count, sum and sum of squares of values, in spreads from the centre."""
+    centre, spread = group.tensor(task.centre), group.tensor(task.spread)
     for people, rows in group.chunks(per_row=6 * len(centre)):
-        values = ((group.features(rows) - group.tensor(centre)) / group.tensor(spread)).clamp(-reach, reach)
+        values = ((group.features(rows, task.columns) - centre) / spread).clamp(-reach, reach)
         powers = torch.stack([~values.isnan(), values, values.square()], -1).nan_to_num()
         yield group.totals(people, rows, powers)

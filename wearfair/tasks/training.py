@@ -13,7 +13,9 @@ from torch import Tensor
 from wearfair.model.losses import LOSSES
 from wearfair.model.network import Network, forward
 from wearfair.model.randomness import uniform
-from wearfair.model.step import Batch, step, trainable
+from wearfair.model.shared_layer import saves_work
+from wearfair.model.stack import Stack
+from wearfair.model.step import Batch
 from wearfair.sums.budget import Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
@@ -65,6 +67,7 @@ class Train(ClusterTask):
     local_rate: float
     seed: int
     stage: str
+    round: int
     rounds: int
     clip: float
     spends: Share
@@ -98,62 +101,80 @@ class Train(ClusterTask):
         return self.stage
 
     def answer(self, group: Group) -> Iterator[Tensor]:
+        return self._updates(group, added=False)
+
+    def partial_sums(self, group: Group) -> Iterator[Tensor]:
+        return self._updates(group, added=True)
+
+    def taking_part(self, group: Group) -> NDArray[np.int64]:
+        """In a sample, everyone's turn comes round as often as anyone else's."""
+        return np.flatnonzero((group.turns + self.round * group.sampled) % 1 < group.sampled)
+
+    def _updates(self, group: Group, *, added: bool) -> Iterator[Tensor]:
         pooled, starts, sizes = self.routed(group).pools
         if not len(pooled):
             return
-        start, steps, batch = group.tensor(self.parameters).float(), self.local_steps, self.batch
-        clusters, members, size = start.shape
-        weights = (self.weights(group, self.row_weighting) / group.tensor(self.usual_weight)).float()
+        head, steps, batch = self.routed(group).trunk.head, self.local_steps, self.batch
+        start = group.tensor(self.parameters).float().flatten(0, 1)
+        clusters, members, size = self.parameters.shape
+        weights = (self.weights(group, self.row_weighting) / group.tensor(self.usual_weight)).float().T
+        shares = self._shares_first_layer(head)
 
         # Stepping by the golden ratio from a random start spreads a batch evenly over a participant's rows.
-        offsets = group.tensor(uniform(group.keys, self.seed, clusters * members))
-        strides = (
-            torch.arange(steps * batch, device=group.device).double().view(steps, 1, 1, 1, batch) * _GOLDEN
+        strides = torch.arange(steps * batch, device=group.device).double().view(steps, 1, 1, 1, batch)
+        held = len(start) * (size - (head.size - head.above(shares).size) * added + batch * sum(head.widths))
+        everyone = self.taking_part(group)
+        for chosen in np.array_split(
+            everyone, min(1 + len(everyone) * held // (2 * group.chunk), len(everyone)) or 1
+        ):
+            if not len(people := group.tensor(chosen)):
+                return
+            offsets = group.tensor(uniform(group.keys[chosen], self.seed, len(start))).T
+            along = (offsets.reshape(clusters, members, -1, 1) + strides * _GOLDEN).frac_()
+            first, count = (part[people].T[:, None, :, None] for part in (starts, sizes))
+            rows = pooled.take((first + (along * count).long()).clamp_(max=len(pooled) - 1))
+
+            stack = Stack(head, self.objective.auxiliary, start, len(people), shares=shares)
+            figures = self._descend(group, stack, rows)
+            if not (sound := figures[:, 0] < LOSS_CAP).all():
+                figures[~sound], figures[~sound, 0] = 0, LOSS_CAP
+            if not self.reports_loss:
+                figures[:, 0] = 0
+            theirs = weights[:, None, people].expand(-1, members, -1).flatten()
+            yield stack.finish(figures, sound, theirs, added=added).transpose(0, 1).view(-1, *self.shape)
+
+    def _shares_first_layer(self, head: Network) -> bool:
+        """Other losses may read that layer's weights, or run it twice."""
+        return (
+            self.objective.loss in ("plain", "pretraining", "adaptation")
+            and type(head) is Network
+            and len(head.widths) > 2
+            and saves_work(head.widths[0], head.widths[1], self.local_steps * self.batch)
         )
 
-        held = clusters * members * (size + batch * sum(self.trunk.head.widths)) // 2
-        for people, _ in group.chunks(per_participant=held):
-            shares = (offsets[people].view(-1, clusters, members, 1) + strides).frac_()
-            places = starts[people, :, None, None] + (shares * sizes[people, :, None, None]).long()
-            rows = pooled.take(places.clamp_(max=len(pooled) - 1))
-
-            answer = start.new_empty(people.stop - people.start, *self.shape)
-            answer[..., :size] = start
-            losses = self._descend(group, answer.flatten(0, 2), rows.flatten(1, 3))
-            answer[..., size] = losses.view(answer.shape[:3])
-            answer[..., :size] -= start
-            if (diverged := ~(answer[..., size] < LOSS_CAP)).any():
-                answer[diverged] = 0
-                answer[..., size].masked_fill_(diverged, LOSS_CAP)
-            if not self.reports_loss:
-                answer[..., size] = 0
-            yield answer.mul_(weights[people, :, None, None])
-
-    def _descend(self, group: Group, stack: Tensor, rows: Tensor) -> Tensor:
-        """SGD in place on `stack` [stack, size] over `rows` [steps, stack, batch]. Gives each one's loss."""
-        objective, head, output = self.objective, self.trunk.head, self.output(group)
+    def _descend(self, group: Group, stack: Stack, rows: Tensor) -> Tensor:
+        """SGD over `rows` [steps, clusters, members, people, batch]. Gives [stack, mean loss and figures]."""
+        objective, output = self.objective, self.output(group)
         options = {**objective.options, "seed": self.seed}
         arrays = {
             **objective.arrays,
             "parameters": self.parameters.astype(np.float32),
             "class_weights": self.class_weights,
         }
-        layers = trainable(head.layers(stack))
-        auxiliary = trainable(objective.auxiliary.layers(stack[:, head.size :]))
-        leaves = [leaf for layer in layers + auxiliary for leaf in layer]
-        member = torch.arange(len(stack), device=stack.device)[:, None] % self.shape[1]
+        member = torch.arange(rows.shape[2], device=rows.device)[:, None, None]
+        truths = group.labels.take(rows).flatten(1, 3)
 
         def batches(values: Tensor) -> Iterator[Tensor]:
             """For each step [stack, batch, width], from `values` [rows, members or 1, width]."""
-            table, shape = values.flatten(0, 1), (*rows.shape[1:], values.shape[2])
+            table, shape = values.flatten(0, 1), (*truths.shape[1:], values.shape[2])
             places = rows * values.shape[1] + member if values.shape[1] > 1 else rows
             if not table.numel():
-                return itertools.repeat(stack.new_empty(shape), len(rows))
+                return itertools.repeat(torch.empty(shape, device=rows.device), len(rows))
             return (
                 table.index_select(0, chosen).view(shape).float() for chosen in places.flatten(1).unbind()
             )
 
-        truths, total = group.labels.take(rows), stack.new_zeros(len(stack))
+        total = torch.zeros(truths.shape[1], device=rows.device)
         steps = (
             batches(output.hidden),
             batches(output.logits),
@@ -161,9 +182,8 @@ class Train(ClusterTask):
             group.tensor(self.class_weights).take(truths).unbind(),
         )
         for inputs, pretrained, truth, weights in zip(*steps, strict=True):
-            batch = Batch(layers, auxiliary, forward(layers, inputs), truth, pretrained, options, arrays)
-            loss = (LOSSES[objective.loss](batch) * weights).mean(1)
-            total += step(leaves, loss, self.local_rate)
-            if batch.figures:
-                stack[:, -len(batch.figures) :] = torch.stack(batch.figures, 1)
-        return total / len(rows)
+            trace = forward(stack.layers, inputs)
+            batch = Batch(stack.layers, stack.auxiliary, trace, truth, pretrained, options, arrays)
+            total += stack.step((LOSSES[objective.loss](batch) * weights).mean(1), self.local_rate)
+        figures = batch.figures or [torch.zeros_like(total)] * objective.figures
+        return torch.stack([total / len(rows), *figures], 1).detach()
