@@ -26,8 +26,8 @@ class InputSettings(Section):
 
 
 class NetworkSettings(Section):
-    encoder: tuple[Width, ...] = Field((64, 32), min_length=1, max_length=8)
-    """Layer widths. The last is the latent code."""
+    encoder: Annotated[tuple[Width, ...], Field(min_length=1, max_length=8)] | str = (64, 32)
+    """Layer widths, of which the last is the latent code; or the name of the user's own module."""
     classifier: tuple[Width, ...] = Field((), max_length=8)
     """Hidden layers between the latent code and the classes."""
     members: int = Field(3, ge=1, le=16)
@@ -187,7 +187,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _leaves_a_layer_to_adapt(self) -> Self:
-        if self.flare.frozen_layers > len(self.network.encoder + self.network.classifier):
+        encoder = self.network.encoder
+        if self.flare.frozen_layers > (1 if isinstance(encoder, str) else len(encoder)) + len(
+            self.network.classifier
+        ):
             raise ValueError("flare.frozen_layers leaves no layer to adapt")
         return self
 

@@ -71,7 +71,7 @@ def test_server_adam_equals_torchs_adamw(quick):
     settings = quick.but(training={"rounds": 100}).training
     start, *changes = torch.randn(6, 1, 2, 7, generator=torch.Generator().manual_seed(0))
     ours, weights = ServerOptimiser(settings, start), start.clone().requires_grad_()
-    theirs = torch.optim.AdamW([weights], settings.server_rate, (0.9, 0.99), 1e-7, settings.weight_decay)
+    theirs = torch.optim.AdamW([weights], settings.server_rate, (0.9, 0.99), 1e-5, settings.weight_decay)
     for change in changes:
         ours.step(change)
         weights.grad = -change

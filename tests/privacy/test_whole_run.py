@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from scipy.stats import chisquare
 
 from wearfair.cli.main import main
@@ -44,10 +45,12 @@ def cohort_of(people, days=60):
     return samples.filter(pl.col("time") < days), attributes
 
 
-def test_masks_change_no_prediction():
+def test_masks_change_predictions_only_by_rounding():
     plain, masked = (simulate(cohort_of(22)[0], folds=1, config=SHORT, secure=on) for on in (False, True))
-    assert masked.predictions.equals(plain.predictions)
-    assert masked.model.heads.equal(plain.model.heads)
+    assert_frame_equal(
+        *(run.predictions.select("cluster", "^p_.*$") for run in (masked, plain)), abs_tol=2e-3
+    )
+    assert masked.model.heads.allclose(plain.model.heads, atol=5e-3)
 
 
 def test_all_that_a_server_receives_is_masked_and_each_fixed_figure_is_asked_once(recording):

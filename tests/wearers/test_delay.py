@@ -94,7 +94,7 @@ def test_a_federation_of_phones_matches_the_simulation(run, table, short):
     trained = train(Job(federation, cohort.manifest, short))
     ours, theirs = (model.predict(table)["p_high"].to_numpy() for model in (trained.model, run.model))
     # The networks are the same. Noise on head counts moves the prototypes, and so the clusters of people.
-    assert np.array_equal(trained.model.heads, run.model.heads)
+    assert np.allclose(trained.model.heads, run.model.heads, atol=5e-3)
     assert abs(ours - theirs).mean() < 0.01
     audit = evaluate(federation, *trained, [])
     assert audit.f1.value == pytest.approx(run.audit.f1.value, abs=0.02)

@@ -10,6 +10,8 @@ import polars as pl
 import pytest
 
 import wearfair
+from wearfair.data.samples import as_numbers
+from wearfair.data.times import machine_time, parse_times
 from wearfair.errors import UserError
 from wearfair.model.learner import ALLOWANCE, MOST_STAKE
 
@@ -124,3 +126,12 @@ def test_onnx_runtime_learns_as_predict_does(run, rows, tmp_path):
         if row["label"]:
             waiting.append((row["time"], about["classes"].index(row["label"]), row_memo))
     np.testing.assert_allclose(found, run.model.predict(rows)["p_high", "cluster"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["12", "-0.5", "2024-03-31", "2024-03-31T14:05", "2024-03-31 14:05:07.25", "2024-03-31T01:05:00+02:00"],
+)
+def test_one_time_is_read_as_a_column_of_them_is(text):
+    column = parse_times(pl.Series([text]))
+    assert machine_time(text) == (as_numbers(column)[0], column.dtype.is_temporal())

@@ -6,7 +6,6 @@ from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.clientapp.typing import Mod
 
-from wearfair.client.contribution import contribute
 from wearfair.client.node import Node
 from wearfair.roles import ROLES
 from wearfair.sums.fixed_point import OutOfRange
@@ -32,12 +31,9 @@ def client_app(load_node: Callable[[Context], Node], mods: Sequence[Mod] = ()) -
     @app.train("sum")
     def answer(message: Message, context: Context) -> Message:
         try:
-            request = read_request(message)
-            group = load_node(context).group(request.task.role)
-            total = contribute(request, group)
+            return Message(pack_sum(*load_node(context).answer(message.content)), reply_to=message)
         except (UnknownTask, OutOfRange) as error:
             return Message(Error(0, str(error)), reply_to=message)
-        return Message(pack_sum(total, len(group)), reply_to=message)
 
     @app.query("unmask")
     def unmask(message: Message, context: Context) -> Message:

@@ -13,43 +13,49 @@ from wearfair.sums.task import Protection, Request
 from wearfair.tasks.base import GroupTask
 from wearfair.tasks.group import Group
 
+Vectors = NDArray[np.int64]
 
-def contribute(request: Request[GroupTask], group: Group) -> NDArray[np.int64]:
-    """The fixed-point sum of the group's answers, with any census before it."""
-    task, participants = request.task, request.participants
+
+def contribute(request: Request[GroupTask], group: Group, *, apart: bool = False) -> Vectors:
+    """The fixed-point sum of the group's answers, with any census before it.
+
+    `apart` gives [participants, length]: what each would send from a node of their own.
+    """
+    task, people = request.task, len(request.task.taking_part(group))
+    nodes, held = (people, 1) if apart else (1, people)
     group.renew_secret()
 
     def summed(
-        answers: Iterable[torch.Tensor], shape: tuple[int, ...], units: NDArray[np.float32] | None = None
-    ) -> NDArray[np.int64]:
-        total = np.zeros(math.prod(shape), np.int64)
+        answers: Iterable[torch.Tensor], of: GroupTask, units: NDArray[np.float32] | None = None
+    ) -> Vectors:
+        total, first = np.zeros((nodes, math.prod(of.shape)), np.int64), 0
         for chunk in answers:
-            total += _encode_and_sum(chunk, participants, units).ravel()
-        reach = int(SCALE) * len(task.taking_part(group))
-        return total if units is None else total.clip(-reach, reach)
+            encoded = _encode(chunk, request.participants, units)
+            if apart:
+                total[first : (first := first + len(encoded))] = encoded.cpu().numpy()
+            else:
+                total += encoded.sum(0).cpu().numpy()
+        return total if units is None else total.clip(-held * int(SCALE), held * int(SCALE), out=total)
 
-    def noised(total: NDArray[np.int64], deviation: float) -> NDArray[np.int64]:
+    def noised(total: Vectors, deviation: float) -> Vectors:
         if not deviation:
             return total
-        noise = gaussian(deviation * math.sqrt(len(group)), total.size)
-        return total + _encode_and_sum(torch.from_numpy(noise)[None], participants)
+        noise = torch.from_numpy(gaussian(deviation * math.sqrt(held), total.size)).view(total.shape)
+        return np.asarray(total + _encode(noise, request.participants).numpy())
 
-    if request.noise:
-        clipped = (_clip(chunk.flatten(1), task.bound) for chunk in task.answer(group))
-        return noised(summed(clipped, task.shape), request.noise)
-    answers = (
-        _weighted(task.answer(group), group.tensor(group.secret_weights(task.digest, 1)))
-        if task.protection is Protection.ROW_COUNTS
-        else task.partial_sums(group)
-    )
-    figures = noised(
-        summed(answers, task.shape, request.units),
-        request.count_noise * (task.protection is Protection.HEAD_COUNT),
-    )
-    if not isinstance(census := request.census, GroupTask):
-        return figures
-    exact = summed(census.answer(group), census.shape)
-    return np.concatenate([noised(exact, request.count_noise), exact, figures])
+    def answers(of: GroupTask) -> Iterator[torch.Tensor]:
+        if request.noise:
+            return (_clip(chunk.flatten(1), of.bound) for chunk in of.answer(group))
+        if of.protection is Protection.ROW_COUNTS:
+            return _weighted(of.answer(group), group.tensor(group.secret_weights(of.occasion, 1)))
+        return of.answer(group) if apart else of.partial_sums(group)
+
+    deviation = request.noise or request.count_noise * (task.protection is Protection.HEAD_COUNT)
+    vectors = noised(summed(answers(task), task, request.units), deviation)
+    if isinstance(census := request.census, GroupTask):
+        exact = summed(census.answer(group), census)
+        vectors = np.hstack([noised(exact, request.count_noise), exact, vectors])
+    return vectors if apart else vectors.ravel()
 
 
 def _weighted(answers: Iterable[torch.Tensor], weights: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -58,17 +64,14 @@ def _weighted(answers: Iterable[torch.Tensor], weights: torch.Tensor) -> Iterato
         weights = weights[len(chunk) :]
 
 
-def _encode_and_sum(
+def _encode(
     answers: torch.Tensor, participants: int, units: NDArray[np.float32] | None = None
-) -> NDArray[np.int64]:
-    """Round each of `answers` [participants here, ...] in place, and add them.
-
-    Rounding comes first, so the total is the same however participants are spread over nodes.
-    """
+) -> torch.Tensor:
+    """[answers, size] in fixed point. `answers` is overwritten."""
     answers.mul_(SCALE if units is None else answers.new_tensor(SCALE / units))
     low, high = (float(end) / SCALE for end in answers.aminmax())
     check_range(low, high, participants)
-    return answers.round_().long().sum(0).cpu().numpy()
+    return answers.round_().long().reshape(len(answers), -1)
 
 
 def _clip(answers: torch.Tensor, bound: float) -> torch.Tensor:

@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import torch
+from flwr.app import RecordDict
+from numpy.typing import NDArray
 
+from wearfair.client.contribution import contribute
 from wearfair.data.samples import Samples
 from wearfair.roles import Role
+from wearfair.sums.task import Request
+from wearfair.tasks import TASKS
 from wearfair.tasks.group import Group
 
 
@@ -39,3 +45,9 @@ class Node:
                 self.samples, members, self.attributes, self.device, self.folder, self.secret
             )
         return self._groups[role]
+
+    def answer(self, content: RecordDict) -> tuple[NDArray[np.int64], int]:
+        """The vector for a request, and how many participants are in it."""
+        request = Request.from_content(content, TASKS)
+        group = self.group(request.task.role)
+        return contribute(request, group), len(request.task.taking_part(group))

@@ -14,7 +14,7 @@ def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
     """Answers tasks only under masks, and holds the seeds of other nodes' masks."""
 
     def mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        records: Any = message.content.config_records
+        records: Any = message.content
         kind = message.metadata.message_type
         try:
             if kind == HELLO:
@@ -30,7 +30,8 @@ def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
                 raise Refusal("this node answers only inside a secure sum")
             if (reply := call_next(message, context)).has_error():
                 return reply
-            return _reply(message, "masked", answer=mask(*unpack_sum(reply.content), **records["masking"]))
+            masked = mask(*unpack_sum(reply.content), **records["masking"], sender=context.node_id)
+            return _reply(message, "masked", answer=masked)
         except Unopened as unopened:
             return _reply(message, "masks", unopened=unopened.places)
         except Refusal as refusal:

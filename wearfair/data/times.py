@@ -1,6 +1,8 @@
 """Dates and times as people and devices write them."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Literal
 
 import polars as pl
@@ -48,6 +50,16 @@ def parse_times(text: pl.Series, order: DateOrder | None = None) -> pl.Series:
     except CellError as error:
         problem = f"{text[error.row][:60]!r} is neither a date nor a number. {_ADVICE}"
         raise CellError(error.row, error.column, problem) from None
+
+
+def machine_time(text: str) -> tuple[float, bool] | None:
+    """One plain number, or one ISO 8601 time in seconds, and whether it is the latter. It spares a column."""
+    with suppress(ValueError):
+        if re.fullmatch(r"-?\d+(\.\d+)?", text):
+            return float(text), False
+        if _ISO.fullmatch(text) and (time := datetime.fromisoformat(text)).year >= 1000:
+            return time.replace(tzinfo=time.tzinfo or UTC).timestamp(), True
+    return None
 
 
 def without_zone(text: pl.Series) -> pl.Series:

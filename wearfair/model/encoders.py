@@ -55,7 +55,7 @@ def maker_named(name: str) -> Maker:
     try:
         return ENCODERS[name]
     except UnknownName:
-        raise UserError(
+        raise UnknownName(
             f"The encoder {name!r} is code that is not installed here. Say where it is, with "
             f"--encoder FILE.py:{name} or Python's encoder=, or install it as an entry point "
             f"in the group {ENCODERS.group}."

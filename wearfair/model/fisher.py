@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from wearfair.model.network import Layer, Trace
+from wearfair.model.products import times_transpose
 
 
 def fisher(layers: Sequence[Layer], trace: Trace, labels: Tensor) -> Tensor:
@@ -18,7 +19,7 @@ def fisher(layers: Sequence[Layer], trace: Trace, labels: Tensor) -> Tensor:
     error = (trace.logits.mT.softmax(1) - (labels[:, None] == classes[:, None]).to(trace.logits.dtype)).mT
     penalty = layers[-1].squared_gradients(trace.activations[-1], error)
     for depth in range(len(layers) - 1, 0, -1):
-        error, below = error.bmm(layers[depth].weight.mT), layers[depth - 1]
+        error, below = times_transpose(error, layers[depth].weight), layers[depth - 1]
         if below.rectified:  # a ReLU's output has the sign 1 where it passes the error back, and else 0
             error = error * trace.activations[depth].detach().sign()
         penalty = penalty + below.squared_gradients(trace.activations[depth - 1], error)

@@ -4,6 +4,7 @@ Every tensor may have leading axes, for wearers and for candidate learners. Logi
 with which the networks were trained. A label is compared with *calibrated* probabilities, which don't.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
@@ -73,19 +74,22 @@ class Learner:
         return self.offsets.shape[-2]
 
     def stranger(self, features: int, *wearers: int) -> Learned:
-        classes = len(self.class_weights)
-        shapes = [
-            (1,),
-            (1,),
-            (self.clusters,),
-            *2 * [(classes, 1 + features)],
-            *2 * [(len(_FORGETTING), classes)],
-        ]
+        shapes = self._learned_shapes(features)
         return Learned(*(torch.zeros(*wearers, *shape, dtype=torch.float64) for shape in shapes))
 
+    def learned_from(self, vector: Tensor, features: int) -> Learned:
+        """What was `flattened`."""
+        shapes = self._learned_shapes(features)
+        pieces = vector.split_with_sizes([math.prod(shape) for shape in shapes])
+        return Learned(*map(Tensor.view, pieces, shapes))
+
+    def memo_from(self, vector: Tensor, features: int) -> Memo:
+        return Memo(*vector.split_with_sizes(self._memo_widths(features)))
+
     def blank_memo(self, features: int, *rows: int) -> Memo:
-        widths = 1 + features, HOURS, *3 * [len(self.class_weights)]
-        return Memo(*(torch.zeros(*rows, width, dtype=torch.float64) for width in widths))
+        return Memo(
+            *(torch.zeros(*rows, width, dtype=torch.float64) for width in self._memo_widths(features))
+        )
 
     def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
         """The logits of the `shared` probabilities, drawn towards the classes' shares as `labels` come in."""
@@ -161,6 +165,19 @@ class Learner:
     def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         return cls(*(torch.from_numpy(arrays[field.name]) for field in fields(cls)))
 
+    def _learned_shapes(self, features: int) -> list[tuple[int, ...]]:
+        classes = self.class_weights.shape[0]
+        return [
+            (1,),
+            (1,),
+            (self.clusters,),
+            *2 * [(classes, 1 + features)],
+            *2 * [(len(FADING) + HOURS, classes)],
+        ]
+
+    def _memo_widths(self, features: int) -> list[int]:
+        return [1 + features, HOURS, *3 * [self.class_weights.shape[0]]]
+
     @property
     def _log_weights(self) -> Tensor:
         return self.class_weights.log()
@@ -178,8 +195,3 @@ def _prior_variances(width: int) -> Tensor:
 def flattened(parts: tuple[Tensor, ...]) -> Tensor:
     """One wearer's `Learned`, or one row's `Memo`, as a vector."""
     return torch.cat([part.flatten() for part in parts])
-
-
-def unflattened(vector: Tensor, like: tuple[Tensor, ...]) -> list[Tensor]:
-    pieces = vector.split([part.numel() for part in like])  # type: ignore[no-untyped-call]
-    return [piece.view(part.shape) for piece, part in zip(pieces, like, strict=True)]

@@ -26,7 +26,7 @@ from wearfair.files import read_document, write_atomically
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.fisher import fisher
 from wearfair.model.inputs import Timelines
-from wearfair.model.learner import Learned, Learner, Memo, flattened, unflattened
+from wearfair.model.learner import Learner, flattened
 from wearfair.model.network import forward
 from wearfair.model.personal import fresh_state, history
 from wearfair.model.replay import SharedOutputs, replay
@@ -146,7 +146,7 @@ class Model:
         outputs = self._mixed(inputs[0, :, : len(features)], shared, plain, history(state)[None])
         if not self.learner:
             return Step(outputs.shared[0], cluster, after[0], learned)
-        known = Learned(*unflattened(learned, self.learner.stranger(len(features))))
+        known = self.learner.learned_from(learned, len(features))
         scores, mixture, fedavg = (part[0].double() for part in outputs)
         forecast = self.learner.predict(known, scores, mixture, fedavg, self.learner.hours(moment))
         return Step(
@@ -157,10 +157,8 @@ class Model:
         """Take in the `label` [1] of the row whose step gave `memo`. A label of −1 changes nothing."""
         assert self.learner
         features = len(self.manifest.features)
-        known = Learned(*unflattened(learned, self.learner.stranger(features)))
-        return flattened(
-            self.learner.learn(known, Memo(*unflattened(memo, self.learner.blank_memo(features))), label)
-        )
+        known, kept = self.learner.learned_from(learned, features), self.learner.memo_from(memo, features)
+        return flattened(self.learner.learn(known, kept, label))
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The heads' probabilities [rows, classes] and clusters [rows], for `inputs` [rows, width]."""

@@ -8,6 +8,8 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
+from wearfair.model.products import squared_norm
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:
@@ -30,7 +32,7 @@ class Layer:
 
         The gradient is the outer product of the input, with a 1 for the bias, and the error: none is formed.
         """
-        return (error * error).sum(-1) * ((inputs * inputs).sum(-1) + 1)
+        return squared_norm(error) * (squared_norm(inputs) + 1)
 
 
 class Trace(NamedTuple):

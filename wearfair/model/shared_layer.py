@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from wearfair.model.network import Layer
+from wearfair.model.network import Layer, Network
 
 
-def saves_work(fan_in: int, fan_out: int, rows: int) -> bool:
+def saves_work(network: Network, rows: int) -> bool:
     """Whether products among a participant's `rows`, over all local steps, cost less than their copy."""
-    return rows * (fan_in + fan_out) < 1.5 * fan_in * fan_out
+    fan_in, fan_out, *above = network.widths
+    return type(network) is Network and bool(above) and rows * (fan_in + fan_out) < 1.5 * fan_in * fan_out
 
 
 @dataclass(frozen=True, eq=False)

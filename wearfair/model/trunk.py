@@ -70,8 +70,9 @@ class Trunk:
     def probabilities(self, heads: Tensor, hidden: Tensor, cluster: Tensor) -> Tensor:
         """[rows, classes]: the members' mean, from the row's own one of `heads` [clusters, members, size]."""
         members = hidden.float().transpose(0, 1)
-        logits = torch.stack([forward(self.head.layers(head), members).logits for head in heads])
-        own = logits.gather(0, cluster[:, None].expand(1, *logits.shape[1:]))[0]
+        own, *others = (forward(self.head.layers(head), members).logits for head in heads.unbind())
+        for number, logits in enumerate(others, 1):
+            own = torch.where((cluster == number)[:, None], logits, own)
         return own.mT.softmax(1).mean(0).T
 
     @cached_property

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from wearfair.data.delay import length
 from wearfair.data.samples import as_numbers, is_clocked
-from wearfair.data.times import parse_times
+from wearfair.data.times import machine_time, parse_times
 from wearfair.data.values import CellError, listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
@@ -50,6 +50,7 @@ class Wearer:
     def __init__(self, model: "Model") -> None:
         self._model, self._columns = model, model.manifest.columns
         self._state, self._learned = model.first_state(), model.first_learned()
+        self._classes = [value_key(name) for name in model.manifest.classes]
         self._in_flight: deque[_Waiting] = deque()
         self._overdue: deque[_Waiting] = deque(maxlen=OVERDUE_ROWS)
         self._latest: float | None = None
@@ -81,10 +82,11 @@ class Wearer:
         """
         if not self._model.label_delay or label is None or label != label or not str(label).strip():
             return
-        classes = self._model.manifest.classes
-        if (key := value_key(str(label).strip())) not in (keys := [value_key(name) for name in classes]):
-            raise UserError(f"{str(label)!r} is not one of the classes {listed(classes)}.")
-        self._row_at(time).label = keys.index(key)
+        if (key := value_key(str(label).strip())) not in self._classes:
+            raise UserError(
+                f"{str(label)!r} is not one of the classes {listed(self._model.manifest.classes)}."
+            )
+        self._row_at(time).label = self._classes.index(key)
 
     def save(self, path: str | Path) -> None:
         """`model.wearer(path)` goes on from here. The file sums up one person's data, so it is private."""
@@ -187,6 +189,8 @@ def _number(row: dict[str, Any], name: str) -> float:
 
 def _moment(time: object) -> tuple[float, bool]:
     """As a table's time is read, and whether it is a date or a reading of a clock."""
+    if (plain := machine_time(str(time))) is not None:
+        return plain
     written = pl.Series("time", [str(time)])
     try:
         moments = parse_times(written)

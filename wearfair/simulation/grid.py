@@ -12,6 +12,7 @@ from flwr.supercore.task_identity import TaskIdentity
 
 from wearfair.client.app import client_app
 from wearfair.client.node import Node
+from wearfair.simulation.blocks import BlockNode
 
 
 class SimulatedGrid(Grid):
@@ -71,7 +72,13 @@ class LocalGrid(SimulatedGrid):
         return list(self.nodes)
 
     def deliver(self, messages: Sequence[Message]) -> list[Message]:
-        return [self._answer(message) for message in messages]
+        nodes = [self.nodes[message.metadata.dst_node_id] for message in messages]
+        for node in (stacked := [node for node in nodes if isinstance(node, BlockNode)]):
+            node.block.asked.add(node.name)
+        replies = [self._answer(message) for message in messages]
+        for node in stacked:
+            node.block.asked.clear()
+        return replies
 
     def _answer(self, message: Message) -> Message:
         return self._app(message, self._contexts[message.metadata.dst_node_id])

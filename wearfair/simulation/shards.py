@@ -11,7 +11,9 @@ import polars as pl
 from wearfair.client.node import Node
 from wearfair.client.secure import secure_mod
 from wearfair.data.samples import Samples
+from wearfair.model.randomness import uniform
 from wearfair.roles import Role
+from wearfair.simulation.blocks import BLOCK, Block, BlockNode
 from wearfair.simulation.grid import LocalGrid
 from wearfair.sums.masks import Holder
 
@@ -30,13 +32,20 @@ class Shard:
     seed: int
     attributes: pl.DataFrame | None = None
     """Only where the gate or the audit is made from sums."""
+    sampled: float = 1.0
+    """The share of training participants who are in each round, where the server can't choose among them."""
 
     @property
     def node_ids(self) -> range:
         return range(self.first_id, self.first_id + (len(self.roles) if self.secure_minimum else 1))
 
     def node(self, samples: Samples, roles: Mapping[str, Role]) -> Node:
-        return Node(samples, roles, self.attributes, self.device, secret=self.seed.to_bytes(4))
+        node = Node(samples, roles, self.attributes, self.device, secret=self.seed.to_bytes(4))
+        if self.sampled < 1 and not self.secure_minimum:
+            # Everyone's turn comes round as often as anyone else's, whoever shares their node.
+            turns, share = uniform(node.group("training").keys, self.seed + 3, 1)[:, 0], self.sampled
+            node.group("training").sample = lambda round: np.flatnonzero((turns + round * share) % 1 < share)
+        return node
 
     def grid(self) -> LocalGrid:
         return self.grid_of(LocalGrid)
@@ -44,7 +53,10 @@ class Shard:
     def grid_of(self, kind: type[Local]) -> Local:
         if not self.secure_minimum:
             return kind([self.node(self.samples, self.roles)], first_id=self.first_id)
-        nodes = [self.node(self.samples.select([name]), self.roles) for name in self.roles]
+        names, nodes = list(self.roles), list[Node]()
+        for part in (names[first : first + BLOCK] for first in range(0, len(names), BLOCK)):
+            block = Block(self.node(self.samples.select(part), self.roles))
+            nodes += [BlockNode(block, name) for name in part]
         holders = {node: Holder(None, self.secure_minimum) for node in self.node_ids}
         return kind(nodes, [secure_mod(lambda context: holders[context.node_id])], self.first_id)
 

@@ -31,4 +31,4 @@ class ServerOptimiser:
         mean = self._mean.lerp_(change, 0.1) / (1 - 0.9**self.steps)
         square = self._square.lerp_(change.square(), 0.01) / (1 - 0.99**self.steps)
         rate = settings.server_rate * min(1, 2 * (1 - (self.steps - 1) / settings.rounds))
-        return rate * (mean / (square.sqrt() + 1e-7) - settings.weight_decay * (self.weights - self.anchor))
+        return rate * (mean / (square.sqrt() + 1e-5) - settings.weight_decay * (self.weights - self.anchor))

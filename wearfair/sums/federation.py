@@ -1,5 +1,6 @@
 """The only way that a strategy reaches nodes, and so the one place for the rules on what is revealed."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,8 +25,7 @@ from wearfair.sums.task import Protection, Request, Task
 ATTEMPTS = 4
 LONGEST_SURVEY = 3
 """Windows. The first waits for everyone, the second for the quorum, and the last for the minimum."""
-FEWEST_SAMPLED, SAMPLED_SHARE = 16, 0.25
-"""Where updates are sampled, a round asks this share of the nodes, but no fewer than this many."""
+FEWEST_SAMPLED = 16
 
 
 class NoSum(UserError):
@@ -40,6 +40,8 @@ class Rules:
     """The share of those asked who should answer."""
     sample: int | None = None
     """The most participants, give or take a node, that an update is asked of. None is all."""
+    sampled_share: float = 0.25
+    """Nor of more than this share of the nodes, or `FEWEST_SAMPLED`, which spares phones traffic."""
     masked: bool = False
     seed: int | None = None
     """In a simulation, the noise on head counts is drawn from this. In a study, nodes add it."""
@@ -195,8 +197,10 @@ class Federation:
         """Those who have been heard least. Under a budget a sample would only lose signal."""
         if task.protection is not Protection.UPDATE or not self.rules.sample or self.ledger.budget:
             return online
-        most = max(FEWEST_SAMPLED, round(SAMPLED_SHARE * len(self.roster.expected(task.role))))
-        shuffled = np.random.default_rng(list(bytes.fromhex(task.digest))).permutation(len(online))
+        most = max(FEWEST_SAMPLED, round(self.rules.sampled_share * len(self.roster.expected(task.role))))
+        shuffled = np.random.default_rng(list(hashlib.sha256(task.occasion.encode()).digest())).permutation(
+            len(online)
+        )
         queue = sorted(
             (list(online)[place] for place in shuffled), key=lambda node: self.roster.seen[node].rounds
         )
@@ -272,7 +276,7 @@ class Federation:
         """What a simulation adds in the nodes' place."""
         if self.rules.seed is None:
             return np.zeros
-        random = np.random.default_rng([self.rules.seed, *bytes.fromhex(task.digest)])
+        random = np.random.default_rng([self.rules.seed, *hashlib.sha256(task.occasion.encode()).digest()])
         return lambda shape: random.normal(0, COUNT_NOISE, shape)
 
 

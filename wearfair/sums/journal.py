@@ -16,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 from wearfair.files import write_atomically
 from wearfair.sums.packing import Arrays
 
-FORMAT = "3"
+FORMAT = "4"
 """Rises whenever an upgrade changes what a run asks, so that a run under way can't go on from its sums."""
 SUPERSEDED = "superseded"
 

@@ -8,30 +8,29 @@ stream's first word masks nothing. It is a *tag*, by which the server checks nod
 import hashlib
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from struct import Struct
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hpke
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from wearfair.files import read_document, write_atomically
+from wearfair.sums.boxes import KEY_BYTES, OVERHEAD, forget_senders, seal, unseal
 
 Words = NDArray[np.uint64]
 WORD = np.dtype("<u8")
-KEY_BYTES = 32
 _SEALED = Struct("<32sI")
 """A seed, and the participants in the answer that it masks."""
-BOX_BYTES = KEY_BYTES + _SEALED.size + 16
+BOX_BYTES = _SEALED.size + OVERHEAD
 KEPT_KEYS = 3
-_SUITE = hpke.Suite(hpke.KEM.X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 
 
 class Refusal(Exception):
@@ -44,19 +43,26 @@ class Unopened(Exception):
         self.places = places
 
 
-def stream(seed: bytes, length: int) -> Words:
-    """`length` pseudorandom words. The counter may start at zero because a seed makes one stream only."""
-    cipher = Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor()
-    return np.frombuffer(cipher.update(bytes(length * WORD.itemsize)), WORD)
+def stream(seed: bytes, size: int) -> memoryview:
+    """`size` pseudorandom bytes: AES in counter mode, which OpenSSL runs fastest as a part of GCM.
+
+    The nonce may be fixed because a seed makes one stream only.
+    """
+    return memoryview(AESGCM(seed).encrypt(bytes(12), bytes(size), None))[:size]
 
 
-def shortened(words: Words, width: int) -> bytes:
-    """The first word whole, and the lowest `width` bytes of each other."""
-    return words[:1].astype(WORD).tobytes() + words[1:].astype(f"<u{width}", copy=False).tobytes()
+def _streams(seeds: Iterable[bytes], length: int, width: int) -> tuple[Words, NDArray[Any]]:
+    """Each seed's tag, and the sum of the `length` words of `width` bytes that follow the tags."""
+    tags, total = bytearray(), np.zeros(length, f"<u{width}")
+    for seed in seeds:
+        drawn = stream(seed, WORD.itemsize + total.nbytes)
+        tags += drawn[: WORD.itemsize]
+        total += np.frombuffer(drawn, total.dtype, offset=WORD.itemsize)
+    return np.frombuffer(tags, WORD), total
 
 
 def restored(sent: bytes | NDArray[np.uint8], width: int) -> Words:
-    """What was `shortened`, with zeros for the bytes that were left out."""
+    """From a whole word, and then others of which only the lowest `width` bytes were sent."""
     whole = np.frombuffer(sent, WORD, 1)
     return np.concatenate([whole, np.frombuffer(sent, f"<u{width}", offset=WORD.itemsize)])
 
@@ -65,29 +71,26 @@ def slots(data: bytes, size: int) -> list[bytes]:
     return [data[start : start + size] for start in range(0, len(data), size)]
 
 
-def can_seal_to(key: bytes) -> bool:
-    """One degenerate key among the holders' would make every node fail."""
-    try:
-        _SUITE.encrypt(b"", X25519PublicKey.from_public_bytes(key))
-    except ValueError:
-        return False
-    return True
-
-
 def mask(
-    vector: NDArray[np.int64], held: int, question: bytes, groups: Sequence[bytes], width: int = 8
+    vector: NDArray[np.int64],
+    held: int,
+    question: bytes,
+    groups: Sequence[bytes],
+    width: int = 8,
+    sender: Hashable = None,
 ) -> bytes:
     """`held` and `vector` under the masks, a tag for each group, and a box for each key of each group."""
     if not groups or not all(groups):
         raise Refusal("an answer needs holders for its masks")
-    masked, tags, boxes = np.concatenate([[held], vector]).view(np.uint64), [], []
-    for group in groups:
-        words = stream(seed := os.urandom(32), len(masked))
-        masked += words
-        tags.append(words[0])
-        keys = map(X25519PublicKey.from_public_bytes, slots(group, KEY_BYTES))
-        boxes += [_SUITE.encrypt(_SEALED.pack(seed, held), key, info=question) for key in keys]
-    return shortened(masked, width) + np.array(tags, WORD).tobytes() + b"".join(boxes)
+    seeds = slots(os.urandom(KEY_BYTES * len(groups)), KEY_BYTES)
+    tags, masked = _streams(seeds, len(vector), width)
+    masked += vector.astype(masked.dtype)
+    boxes = (
+        seal(_SEALED.pack(seed, held), question, sender, key)
+        for seed, group in zip(seeds, groups, strict=True)
+        for key in slots(group, KEY_BYTES)
+    )
+    return b"".join([(tags.sum(keepdims=True) + held).astype(WORD).data, masked.data, tags.data, *boxes])
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ class Unmasking:
 
     @staticmethod
     def places(wanted: NDArray[np.bool_]) -> bytes:
-        return zlib.compress(np.packbits(np.r_[True, wanted]).tobytes(), 1)
+        return zlib.compress(np.packbits(wanted).tobytes(), 1)
 
 
 class _Key(BaseModel, ser_json_bytes="hex", val_json_bytes="hex"):
@@ -114,13 +117,9 @@ class _Key(BaseModel, ser_json_bytes="hex", val_json_bytes="hex"):
     served: dict[str, str] = {}
     """For each question, a digest of the one set of boxes that it has been opened for."""
 
-    @property
-    def private(self) -> X25519PrivateKey:
-        return X25519PrivateKey.from_private_bytes(self.secret)
-
-    @property
+    @cached_property
     def public(self) -> bytes:
-        return self.private.public_key().public_bytes_raw()
+        return X25519PrivateKey.from_private_bytes(self.secret).public_key().public_bytes_raw()
 
 
 class _Keys(BaseModel):
@@ -141,6 +140,8 @@ class Holder:
         if epoch not in keys:
             keys[epoch] = _Key(secret=os.urandom(32))
             self._keys.by_epoch = dict(list(keys.items())[-KEPT_KEYS:])
+            if len(keys) > KEPT_KEYS:
+                forget_senders()
             self._save()
         return keys[epoch].public
 
@@ -148,11 +149,10 @@ class Holder:
         """The sum of its group's streams over the counted nodes: of their tags, then at the places wanted."""
         if not (key := next((key for key in self._keys.by_epoch.values() if key.public == asked.key), None)):
             raise Refusal("this node no longer has that key")
-        private, boxes = key.private, slots(asked.boxes, BOX_BYTES)
-        seeds, unopened = dict[bytes, int](), []
+        boxes, seeds, unopened = slots(asked.boxes, BOX_BYTES), dict[bytes, int](), []
         for place, box in enumerate(boxes):
             try:
-                seeds.update([_SEALED.unpack(_SUITE.decrypt(box, private, info=asked.question))])
+                seeds.update([_SEALED.unpack(unseal(box, asked.question, key.secret))])
             except (InvalidTag, ValueError):
                 unopened.append(place)
         if unopened:
@@ -168,11 +168,11 @@ class Holder:
             self._save()
         if key.served[question] != counted:
             raise Refusal("this question has been unmasked for other nodes already")
-        places = np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(asked.wanted), np.uint8)))
-        total = np.zeros(places[-1] + 1, np.uint64)
-        for seed in seeds:
-            total += stream(seed, len(total))
-        return shortened(total[places], asked.width)
+        wanted = np.unpackbits(np.frombuffer(zlib.decompress(asked.wanted).rstrip(b"\0"), np.uint8)).view(
+            bool
+        )
+        tags, total = _streams(seeds, len(wanted), asked.width)
+        return b"".join([tags.sum(keepdims=True).astype(WORD).data, total[wanted].data])
 
     def _save(self) -> None:
         if self._file:

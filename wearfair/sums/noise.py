@@ -10,6 +10,8 @@ from wearfair.sums.masks import stream
 
 def gaussian(deviation: float, length: int) -> NDArray[np.float64]:
     """Box and Muller's transform of a cipher stream. NumPy's generators are not cryptographic."""
-    first, second = (stream(os.urandom(32), 2 * length).reshape(2, length) + 0.5) * 2.0**-64
+    first, second = (
+        np.frombuffer(stream(os.urandom(32), 16 * length), np.uint64).reshape(2, length) + 0.5
+    ) * 2.0**-64
     noise: NDArray[np.float64] = deviation * np.sqrt(-2 * np.log(first)) * np.cos(2 * np.pi * second)
     return noise

@@ -58,7 +58,7 @@ class OpenSum:
                 values, held = unpack_sum(reply)
                 words, tags = values.view(np.uint64), values[:0].view(np.uint64)
             else:
-                sent = np.frombuffer(reply.config_records["masked"]["answer"], np.uint8)  # type: ignore[arg-type]
+                sent = np.frombuffer(reply["masked"]["answer"], np.uint8)  # type: ignore[arg-type]
                 masked, tagged, boxes = np.split(
                     sent,
                     np.cumsum(

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from wearfair.files import read_document, write_atomically
 from wearfair.roles import Role
+from wearfair.sums.boxes import can_seal_to
 from wearfair.sums.clock import Clock
-from wearfair.sums.masks import can_seal_to
 from wearfair.sums.task import HELLO
 
 Nodes = dict[int, int]

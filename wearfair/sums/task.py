@@ -99,6 +99,14 @@ class Task(ABC):
     def digest(self) -> str:
         return hashlib.sha256(self.name.encode() + self.packed).hexdigest()
 
+    @property
+    def occasion(self) -> str:
+        """With its seed, a simulation draws the task's noise and secret weights from this.
+
+        A task that holds trained weights leaves them out, or a difference in rounding would draw all anew.
+        """
+        return self.digest
+
 
 Asked = TypeVar("Asked", bound=Task, covariant=True)
 
@@ -146,7 +154,7 @@ class Request(Generic[Asked]):
 
     @classmethod
     def from_content(cls, content: RecordDict, installed: Mapping[str, type[Asked]]) -> Self:
-        record: Any = content.config_records["task"]
+        record: Any = content["task"]
         if record["name"] not in installed:
             raise UnknownTask(f"unknown task {record['name']!r}")
         task = unpack(installed[record["name"]], record["fields"])

@@ -41,7 +41,7 @@ class GroupTask(Task):
 
     def taking_part(self, group: Group) -> NDArray[np.int64]:
         """The places of those who answer."""
-        return np.arange(len(group))
+        return group.taking_part(None)
 
 
 class Census(GroupTask):

@@ -27,6 +27,10 @@ class _OfDescriptors(GroupTask):
     descriptors: Descriptors
     router: SentRouter
 
+    @property
+    def occasion(self) -> str:
+        return f"{self.name} {self.shape}"
+
     def routed(self, group: Group, width: int) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
         """Runs of participants and their rows, with those rows' clusters and standardised descriptors."""
         described, router = self.descriptors.of(group), Router.from_arrays(self.router.arrays, group.device)

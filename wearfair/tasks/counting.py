@@ -30,15 +30,19 @@ class LogRows(GroupTask):
         yield torch.stack([group.labelled_rows.clamp(max=1), group.labelled_rows.clamp(min=1).log()], 1)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ClusterCensus(TrunkTask, Census):
     """[clusters]: 1 where the participant has labelled rows."""
+
+    round: int | None = None
+    """Of training, where it counts only those who take part in that."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (self.trunk.clusters,)
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        return present([self.routed(group).pools[2]])
+        return present([self.routed(group).pools[2][group.taking_part(self.round)]])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from wearfair.data.samples import Samples
-from wearfair.model.randomness import keys_of, uniform
+from wearfair.model.randomness import keys_of
 
 T = TypeVar("T")
 
@@ -44,8 +44,8 @@ class Group:
         self.starts = np.searchsorted(self.owner, np.arange(len(self) + 1))
         self.labels = self.tensor(samples.y[self.rows])
         self.chunk = CHUNK * (1 if self.device.type == "cpu" else 512)
-        self.sampled = 1.0
-        """The share who take part in a round. A study samples whole nodes, so only a simulation sets it."""
+        self.sample: Callable[[int], NDArray[np.int64]] | None = None
+        """Who takes part in a round. A study samples whole nodes, so only a simulation sets it."""
         self._cache: dict[str, list[tuple[object, Any]]] = {}
 
     def __len__(self) -> int:
@@ -56,10 +56,9 @@ class Group:
         """A number for each participant that depends on their id alone, from which their randomness comes."""
         return keys_of(self.participants)
 
-    @cached_property
-    def turns(self) -> NDArray[np.float64]:
-        """[participants]: each one's place, from 0 to 1, in the queue for rounds."""
-        return uniform(self.keys, 3, 1)[:, 0]
+    def taking_part(self, round: int | None) -> NDArray[np.int64]:
+        """Their places, for a round of training or for any other task."""
+        return self.sample(round) if self.sample and round is not None else np.arange(len(self))
 
     @cached_property
     def own(self) -> Samples:

@@ -19,13 +19,15 @@ from wearfair.model.step import Batch
 from wearfair.sums.budget import Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
-from wearfair.tasks.counting import ClusterTask
+from wearfair.tasks.counting import ClusterCensus, ClusterTask
 from wearfair.tasks.group import Group
 
 LOSS_CAP = 1000.0
 """A network whose loss passes this has diverged: it reports the cap, and no change."""
 LARGEST_CHANGE, LARGEST_LOSS = 16.0, 2048.0
 """Once they are weighted. Powers of two divide without rounding."""
+ROW_LOSSES = ("plain", "pretraining", "adaptation")
+"""These treat each row alone, and neither read the first layer's weights nor run it twice."""
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -80,6 +82,14 @@ class Train(ClusterTask):
         return clusters, members, size + 1 + self.objective.figures
 
     @property
+    def census(self) -> ClusterCensus:
+        return ClusterCensus(trunk=self.trunk, half=self.half, round=self.round)
+
+    @property
+    def occasion(self) -> str:
+        return f"{self.name} {self.seed}"
+
+    @property
     def bound(self) -> float:
         return self.clip
 
@@ -107,53 +117,51 @@ class Train(ClusterTask):
         return self._updates(group, added=True)
 
     def taking_part(self, group: Group) -> NDArray[np.int64]:
-        """In a sample, everyone's turn comes round as often as anyone else's."""
-        return np.flatnonzero((group.turns + self.round * group.sampled) % 1 < group.sampled)
+        return group.taking_part(self.round)
 
     def _updates(self, group: Group, *, added: bool) -> Iterator[Tensor]:
-        pooled, starts, sizes = self.routed(group).pools
-        if not len(pooled):
+        routed, everyone = self.routed(group), self.taking_part(group)
+        if not (len(routed.pools[0]) and len(everyone)):
             return
-        head, steps, batch = self.routed(group).trunk.head, self.local_steps, self.batch
-        start = group.tensor(self.parameters).float().flatten(0, 1)
-        clusters, members, size = self.parameters.shape
+        head, start = routed.trunk.head, group.tensor(self.parameters).float().flatten(0, 1)
         weights = (self.weights(group, self.row_weighting) / group.tensor(self.usual_weight)).float().T
-        shares = self._shares_first_layer(head)
 
-        # Stepping by the golden ratio from a random start spreads a batch evenly over a participant's rows.
-        strides = torch.arange(steps * batch, device=group.device).double().view(steps, 1, 1, 1, batch)
-        held = len(start) * (size - (head.size - head.above(shares).size) * added + batch * sum(head.widths))
-        everyone = self.taking_part(group)
-        for chosen in np.array_split(
-            everyone, min(1 + len(everyone) * held // (2 * group.chunk), len(everyone)) or 1
-        ):
-            if not len(people := group.tensor(chosen)):
-                return
-            offsets = group.tensor(uniform(group.keys[chosen], self.seed, len(start))).T
-            along = (offsets.reshape(clusters, members, -1, 1) + strides * _GOLDEN).frac_()
-            first, count = (part[people].T[:, None, :, None] for part in (starts, sizes))
-            rows = pooled.take((first + (along * count).long()).clamp_(max=len(pooled) - 1))
-
+        by_row = self.objective.loss in ROW_LOSSES
+        batch = min(self.batch, int(routed.pools[2].max())) if by_row else self.batch
+        shares = by_row and saves_work(head, self.local_steps * batch)
+        copied = start.shape[1] - (head.size - head.above(shares).size) * added
+        held = len(everyone) * len(start) * (copied + batch * sum(head.widths))
+        for people in np.array_split(everyone, min(1 + held // (2 * group.chunk), len(everyone))):
             stack = Stack(head, self.objective.auxiliary, start, len(people), shares=shares)
-            figures = self._descend(group, stack, rows)
+            figures = self._descend(group, stack, *self._batches(group, people, batch))
             if not (sound := figures[:, 0] < LOSS_CAP).all():
                 figures[~sound], figures[~sound, 0] = 0, LOSS_CAP
             if not self.reports_loss:
                 figures[:, 0] = 0
-            theirs = weights[:, None, people].expand(-1, members, -1).flatten()
+            theirs = weights[:, None, people].expand(-1, self.shape[1], -1).flatten()
             yield stack.finish(figures, sound, theirs, added=added).transpose(0, 1).view(-1, *self.shape)
 
-    def _shares_first_layer(self, head: Network) -> bool:
-        """Other losses may read that layer's weights, or run it twice."""
-        return (
-            self.objective.loss in ("plain", "pretraining", "adaptation")
-            and type(head) is Network
-            and len(head.widths) > 2
-            and saves_work(head.widths[0], head.widths[1], self.local_steps * self.batch)
+    def _batches(self, group: Group, people: NDArray[np.int64], batch: int) -> tuple[Tensor, Tensor]:
+        """Rows [steps, clusters, members, people, batch], and what each counts for in its batch's mean.
+
+        Stepping by the golden ratio from a random start spreads a batch evenly over a participant's rows.
+        Where a batch can hold them all, each counts once.
+        """
+        (pooled, starts, sizes), (clusters, members, _) = self.routed(group).pools, self.shape
+        first, count = (part[people].T[:, None, :, None] for part in (starts, sizes))
+        offsets = group.tensor(uniform(group.keys[people], self.seed, clusters * members)).T
+        turns = torch.arange(self.local_steps * batch, device=group.device).view(-1, 1, 1, 1, batch)
+        drawn = (
+            (offsets.reshape(clusters, members, -1, 1) + turns.double() * _GOLDEN).frac_() * count
+        ).long()
+        few, some = count <= self.batch, count.clamp(min=1)
+        places = first + torch.where(few, turns[0] % some, drawn)
+        return pooled.take(places.clamp_(max=len(pooled) - 1)), torch.where(
+            few, (turns[0] < some) / some, 1 / batch
         )
 
-    def _descend(self, group: Group, stack: Stack, rows: Tensor) -> Tensor:
-        """SGD over `rows` [steps, clusters, members, people, batch]. Gives [stack, mean loss and figures]."""
+    def _descend(self, group: Group, stack: Stack, rows: Tensor, counts_for: Tensor) -> Tensor:
+        """SGD over the batches. Gives [stack, 1 + figures], with the mean loss first."""
         objective, output = self.objective, self.output(group)
         options = {**objective.options, "seed": self.seed}
         arrays = {
@@ -162,7 +170,8 @@ class Train(ClusterTask):
             "class_weights": self.class_weights,
         }
         member = torch.arange(rows.shape[2], device=rows.device)[:, None, None]
-        truths = group.labels.take(rows).flatten(1, 3)
+        labels = group.labels.take(rows)
+        truths = labels.flatten(1, 3)
 
         def batches(values: Tensor) -> Iterator[Tensor]:
             """For each step [stack, batch, width], from `values` [rows, members or 1, width]."""
@@ -179,11 +188,11 @@ class Train(ClusterTask):
             batches(output.hidden),
             batches(output.logits),
             truths.unbind(),
-            group.tensor(self.class_weights).take(truths).unbind(),
+            (group.tensor(self.class_weights).take(labels) * counts_for).flatten(1, 3).unbind(),
         )
         for inputs, pretrained, truth, weights in zip(*steps, strict=True):
             trace = forward(stack.layers, inputs)
             batch = Batch(stack.layers, stack.auxiliary, trace, truth, pretrained, options, arrays)
-            total += stack.step((LOSSES[objective.loss](batch) * weights).mean(1), self.local_rate)
+            total += stack.step((LOSSES[objective.loss](batch) * weights).sum(1), self.local_rate)
         figures = batch.figures or [torch.zeros_like(total)] * objective.figures
         return torch.stack([total / len(rows), *figures], 1).detach()

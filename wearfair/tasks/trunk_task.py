@@ -41,6 +41,10 @@ class TrunkTask(GroupTask):
     half: int | None = None
     """Use only every other row of each participant, from row 0 or row 1."""
 
+    @property
+    def occasion(self) -> str:
+        return f"{self.name} {self.trunk.network.widths} {self.trunk.frozen} {self.shape}"
+
     def output(self, group: Group) -> TrunkOutput:
         return trunk_output(self.trunk, group)
 

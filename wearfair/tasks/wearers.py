@@ -1,7 +1,9 @@
 """Tasks that fit and choose how a model learns its wearers. Each row counts for its class's weight."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -23,6 +25,8 @@ from wearfair.tasks.wearer_task import shared_outputs
 SentLearner = Annotated[
     Learner, sent_as(dict[str, Array], lambda learner: learner.arrays, Learner.from_arrays)
 ]
+Runs = Iterable[tuple[slice, slice]]
+"""Of participants, with their rows."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,10 +45,21 @@ class _OfCandidates(GroupTask):
         return SHARES["none"]
 
     def weighted_truth(self, group: Group) -> Tensor:
-        """[rows, classes]: each row's weight, in the place of its label."""
-        weights, labels = self.candidates.class_weights, group.labels.cpu()
+        """[classes, rows]: each row's weight, in the place of its label."""
+        weights, labels = self.candidates.class_weights[:, None], group.labels.cpu()
         discounts = group.discounts(self.most_rows).cpu()[group.owner]
-        return (labels[:, None] == torch.arange(len(weights))) * weights * discounts[:, None]
+        return ((labels == torch.arange(len(weights))[:, None]) * weights * discounts).float()
+
+    @abstractmethod
+    def sums(self, group: Group, runs: Runs) -> Iterator[Tensor]:
+        """The added answers of each run. Rows are the last axis here, along which work is fastest."""
+
+    def answer(self, group: Group) -> Iterator[Tensor]:
+        return (total.double()[None] for total in self.sums(group, group.chunks(per_participant=group.chunk)))
+
+    def partial_sums(self, group: Group) -> Iterator[Tensor]:
+        runs = group.chunks(per_row=4 * math.prod(self.shape[:-1]) * len(self.candidates.class_weights))
+        return (total.double()[None] for total in self.sums(group, runs))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,19 +81,31 @@ class ClusterSteps(_OfCandidates, RoutedTask):
         candidates, clusters, classes = self.candidates.offsets.shape
         return clusters, candidates, 1 + classes, classes
 
-    def answer(self, group: Group) -> Iterator[Tensor]:
-        own, model, truth = group.own, self.descriptors.model, self.weighted_truth(group)
-        shared = shared_outputs(model, group).shared[own.order].double()
-        labels = torch.from_numpy(KnownLabels(own, model.manifest.label_delay).count[own.order]).double()
-        rows_in = torch.cat(list(self.rows_by_cluster(group))).cpu()
-        membership = rows_in / rows_in.sum(1, keepdim=True).clamp(min=1)
-        identity = torch.eye(truth.shape[1], dtype=torch.float64)
-        for people, rows in group.chunks(per_row=2 * math.prod(self.shape)):
-            before = self.candidates.trusted(shared[rows, None], labels[rows, None, None])[:, None]
-            after, theirs = before + self.candidates.offsets.transpose(0, 1), truth[rows, None, None]
-            gain = (theirs * (after.log_softmax(-1) - before.log_softmax(-1))).sum(-1)
-            weight = membership[people, :, None] * (1 + self.no_harm * (group.totals(people, rows, gain) < 0))
-            yield group.totals(people, rows, _newton_terms(after, theirs, identity)) * weight[..., None, None]
+    def sums(self, group: Group, runs: Runs) -> Iterator[Tensor]:
+        truth, (trusted, membership) = self.weighted_truth(group), self._start(group)
+        offsets = self.candidates.offsets.transpose(0, 1)[..., None].float()
+        identity = torch.eye(len(truth))[..., None]
+        for people, rows in runs:
+            before, theirs = trusted[..., rows], truth[:, rows]
+            after = before + offsets
+            gain = (theirs * (after.log_softmax(-2) - before.log_softmax(-2))).sum(-2)
+            harmed = group.totals(people, rows, gain.movedim(-1, 0)) < 0
+            weight = (membership[people, :, None] * (1 + self.no_harm * harmed)).float().movedim(0, -1)
+            yield _newton_terms(after, theirs * weight[..., None, group.owner[rows] - people.start], identity)
+
+    def _start(self, group: Group) -> tuple[Tensor, Tensor]:
+        """Logits [candidates, classes, rows] without offsets, and memberships [participants, clusters]."""
+
+        def compute() -> tuple[Tensor, Tensor]:
+            own, rows_in = group.own, torch.cat(list(self.rows_by_cluster(group))).cpu()
+            labels = torch.from_numpy(KnownLabels(own, model.manifest.label_delay).count[own.order])
+            shared = shared_outputs(model, group).shared[own.order]
+            trusted = self.candidates.trusted(shared[:, None], labels[:, None, None].double()).float()
+            return trusted.movedim(0, -1).contiguous(), rows_in / rows_in.sum(1, keepdim=True).clamp(min=1)
+
+        model = self.descriptors.model
+        fixed = [*self.router.arrays.values(), *_without(self.candidates, "offsets")]
+        return group.remember("clustered", (model.digest, [array.tobytes() for array in fixed]), compute)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -90,26 +117,29 @@ class _Replayed(_OfCandidates):
         return LabelCensus(role=self.role)
 
     def replayed(self, group: Group) -> tuple[Tensor, Tensor]:
-        """The logits [rows, candidates, classes] before the correction, and its terms. No gain moves them."""
+        """Logits [candidates, classes, rows] before the correction, and its terms, which no gain moves."""
 
+        @torch.inference_mode()
         def compute() -> tuple[Tensor, Tensor]:
             own, (candidates, terms) = group.own, self.candidates.gains.shape
             logits = torch.empty(len(own.x), candidates, len(self.candidates.class_weights))
-            evidence = torch.empty(*logits.shape, terms)
+            evidence, places = torch.empty(*logits.shape, terms), torch.from_numpy(own.order.argsort())
             for rows, forecast in replay(self.candidates, shared_outputs(self.model, group), own, delay):
-                logits[rows], evidence[rows] = forecast.memo.clustered.float(), forecast.evidence.float()
-            return logits[own.order], evidence[own.order]
+                logits.index_copy_(0, theirs := places[rows], forecast.memo.clustered.float())
+                evidence.index_copy_(0, theirs, forecast.evidence.float())
+            return logits.movedim(0, -1).contiguous(), evidence.permute(1, 3, 2, 0).contiguous()
 
         delay = str(self.model.manifest.label_delay)
-        fixed = [array.tobytes() for name, array in self.candidates.arrays.items() if name != "gains"]
+        fixed = [array.tobytes() for array in _without(self.candidates, "gains")]
         return group.remember("replayed", (self.model.digest, fixed), compute)
 
-    def corrected(self, group: Group) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
-        """Runs of participants and their rows, with each candidate's logits and the terms in them."""
-        logits, evidence = self.replayed(group)
-        for people, rows in group.chunks(per_row=2 * math.prod(self.shape)):
-            terms = evidence[rows].double()
-            yield people, rows, logits[rows] + (terms * self.candidates.gains[:, None]).sum(-1), terms
+    def corrected(self, group: Group, runs: Runs) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """For each run, the candidates' logits, the weighted truth, and the terms in those logits."""
+        (logits, evidence), truth = self.replayed(group), self.weighted_truth(group)
+        gains = self.candidates.gains.float()[..., None, None]
+        for _, rows in runs:
+            terms = evidence[..., rows]
+            yield logits[..., rows] + (terms * gains).sum(1), truth[:, rows], terms
 
 
 class GainSteps(_Replayed):
@@ -125,10 +155,8 @@ class GainSteps(_Replayed):
         candidates, gains = self.candidates.gains.shape
         return candidates, 1 + gains, gains
 
-    def answer(self, group: Group) -> Iterator[Tensor]:
-        truth = self.weighted_truth(group)
-        for people, rows, logits, terms in self.corrected(group):
-            yield group.totals(people, rows, _newton_terms(logits, truth[rows, None], terms))
+    def sums(self, group: Group, runs: Runs) -> Iterator[Tensor]:
+        return itertools.starmap(_newton_terms, self.corrected(group, runs))
 
 
 class CandidateLosses(_Replayed):
@@ -141,18 +169,23 @@ class CandidateLosses(_Replayed):
     def shape(self) -> tuple[int, ...]:
         return (len(self.candidates.gains),)
 
-    def answer(self, group: Group) -> Iterator[Tensor]:
-        truth = self.weighted_truth(group)
-        for people, rows, logits, _ in self.corrected(group):
-            yield group.totals(people, rows, -(truth[rows, None] * logits.log_softmax(-1)).sum(-1))
+    def sums(self, group: Group, runs: Runs) -> Iterator[Tensor]:
+        return (
+            -(truth * logits.log_softmax(1)).sum((1, 2)) for logits, truth, _ in self.corrected(group, runs)
+        )
+
+
+def _without(learner: Learner, field: str) -> list[Array]:
+    return [array for name, array in learner.arrays.items() if name != field]
 
 
 def _newton_terms(logits: Tensor, truth: Tensor, terms: Tensor) -> Tensor:
-    """[..., 1 + size, size]: the log-likelihood's gradient, then minus its Hessian.
+    """[..., 1 + size, size]: the gradient of the rows' log-likelihood, then minus its Hessian.
 
-    They are in the coefficients of `terms` [..., classes, size], for `logits` and weighted `truth`.
+    They are in the coefficients of `terms` [..., size, classes, rows], for `logits` and weighted `truth`.
     """
-    probabilities = logits.softmax(-1)[..., None]
+    probabilities = logits.softmax(-2)[..., None, :, :]
     centred = terms - (probabilities * terms).sum(-2, keepdim=True)
-    curvature = (centred * probabilities).mT @ centred * truth.sum(-1)[..., None, None]
-    return torch.cat([(truth[..., None] * centred).sum(-2, keepdim=True), curvature], -2)
+    expected = probabilities * truth.sum(-2, keepdim=True)[..., None, :, :]
+    weights = torch.cat([truth[..., None, :, :].expand_as(expected), centred * expected], -3)
+    return weights.flatten(-2) @ centred.flatten(-2).mT

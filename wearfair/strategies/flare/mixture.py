@@ -1,8 +1,12 @@
 """Grouping weighted prototypes: UMAP, Gaussian mixtures and BIC."""
 
 import importlib
+import sys
 import warnings
+from functools import cache
+from types import ModuleType
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,15 +24,36 @@ class Partition(NamedTuple):
 
 
 def embed(prototypes: Floats, seed: int) -> Floats:
-    """[prototypes, 2]"""
+    """[prototypes, 2]. So few points settle in few epochs."""
     # umap warns of optional packages and that a seed makes it serial, and leaves OpenMP set to every core.
     with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        umap: Any = importlib.import_module("umap")  # which takes seconds, and has no types
-
-        reducer = umap.UMAP(
-            n_neighbors=min(15, len(prototypes) - 1), init="pca", n_epochs=200, random_state=seed
+        reducer = _uncompiled_umap().UMAP(
+            n_neighbors=min(10, len(prototypes) - 1),
+            n_epochs=40,
+            negative_sample_rate=3,
+            init="pca",
+            random_state=seed,
         )
         return np.asarray(reducer.fit_transform(prototypes), np.float64)
+
+
+@cache
+def _uncompiled_umap() -> Any:
+    """A copy of the package that is ours alone, so that the user's own `import umap` is still compiled.
+
+    Compiling takes a minute after an install and seconds in each process, and would save a tenth of a second.
+    """
+
+    def withdrawn() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in [*sys.modules] if name.partition(".")[0] == "umap"}
+
+    theirs = withdrawn()
+    try:
+        with mock.patch("numba.core.config.DISABLE_JIT", True):
+            return importlib.import_module("umap")
+    finally:
+        withdrawn()
+        sys.modules.update(theirs)
 
 
 def partitions(points: Floats, weights: Floats, most: int, seed: int) -> list[Partition]:

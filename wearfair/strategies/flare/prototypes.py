@@ -14,8 +14,8 @@ from wearfair.sums.federation import Total
 from wearfair.tasks.clustering import PrototypeSums
 from wearfair.tasks.descriptors import Descriptors
 
-SETTLING = 2
-"""Rounds after the last split."""
+SPLITS, SETTLING = 6, 2
+"""Rounds that double the prototypes, and rounds after the last of those."""
 PRIVATE_SPLITS = 4
 """Under differential privacy, more prototypes would each have too little weight beside the noise."""
 
@@ -35,7 +35,7 @@ def find_prototypes(job: Job, descriptors: Descriptors) -> Prototypes | None:
     """
     if not (router := _standardiser(job, descriptors)):
         return None
-    splits = PRIVATE_SPLITS if job.private else int(np.clip(np.log2(job.federation.size("training")), 6, 8))
+    splits = PRIVATE_SPLITS if job.private else SPLITS
     generator = torch.Generator().manual_seed(job.seed("prototypes"))
     everyone = job.federation.size("training")
     for number in range(1, splits + SETTLING + 1):

@@ -1,0 +1,202 @@
+"""The user's own module as the encoder."""
+
+import numpy as np
+import onnxruntime
+import polars as pl
+import pytest
+import torch
+from torch import nn
+
+import wearfair
+from wearfair.model.encoder_network import EncoderNetwork
+from wearfair.model.encoders import ENCODERS, build, register_encoder
+from wearfair.model.fisher import fisher
+from wearfair.model.network import forward
+
+STEPS = 24
+
+
+class Cnn(nn.Sequential):
+    def __init__(self, channels):
+        super().__init__(
+            *(nn.Conv1d(channels, 8, 5), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1)),
+            *(nn.Conv1d(8, 8, 3, stride=2), nn.ReLU(), nn.AdaptiveAvgPool1d(1)),
+        )
+
+
+class Recurrent(nn.Module):
+    def __init__(self, channels, kind=nn.LSTM):
+        super().__init__()
+        self.cells = kind(channels, 6, batch_first=True)
+
+    def forward(self, windows):
+        return self.cells(windows.mT)[0][:, -1]
+
+
+class Attention(nn.Module):
+    def __init__(self, channels, steps):
+        super().__init__()
+        self.register_buffer("places", torch.randn(steps, 8))
+        self.embed = nn.Linear(channels, 8).requires_grad_(False)
+        self.attend = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+
+    def forward(self, windows):
+        return self.attend(self.embed(windows.mT) + self.places).mean(1)
+
+
+def gru(channels):
+    return Recurrent(channels, nn.GRU)
+
+
+def instance_norm(channels):
+    return nn.Sequential(nn.Conv1d(channels, 3, 3), nn.InstanceNorm1d(3, affine=True), nn.Tanh())
+
+
+def lazy():
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(5), nn.Tanh())
+
+
+@pytest.fixture(autouse=True)
+def forget_encoders():
+    yield
+    ENCODERS.registered.clear()
+
+
+def waves(participants=20, rows=24):
+    """The label is a wave's frequency. Its phase is random, so no one step tells anything."""
+    random = np.random.default_rng(0)
+    owner = np.repeat(np.arange(participants), rows)
+    quick = random.random(len(owner)) < 0.5
+    turns = np.where(quick, 0.3, 0.08)[:, None] * np.arange(STEPS) + random.random((len(owner), 1))
+    channels = {"x": 100 + 9 * np.sin(2 * np.pi * turns), "y": random.normal(size=turns.shape)}
+    return pl.DataFrame(
+        {
+            "participant": [f"p{number:02}" for number in owner],
+            "label": np.where(quick, "quick", "slow"),
+            "time": np.tile(np.arange(rows), participants),
+            **{
+                f"{name}[{step}]": values[:, step]
+                for name, values in channels.items()
+                for step in range(STEPS)
+            },
+        }
+    )
+
+
+def simulate(table, encoder, settings, **options):
+    return wearfair.simulate(
+        table, config=settings.but(network={"encoder": register_encoder(encoder)}), **options
+    )
+
+
+@pytest.mark.parametrize("maker", [Cnn, Recurrent, gru, Attention, instance_norm, lazy])
+def test_the_fisher_figure_and_its_gradient_equal_a_loop_over_rows(maker):
+    network = EncoderNetwork.around(
+        register_encoder(maker), torch.arange(2 * STEPS).view(2, -1), 2 * STEPS, 4, 3
+    )
+    generator = torch.Generator().manual_seed(0)
+    weights = network.initial(2, generator).requires_grad_()
+    inputs, labels = torch.randn(2, 3, 2 * STEPS, generator=generator), torch.tensor([[0, 1, 2], [2, 2, 0]])
+    layers = network.layers(weights)
+    ours = fisher(layers, forward(layers, inputs), labels)
+    [slopes] = torch.autograd.grad(ours.sum(), weights)
+
+    for member in range(2):
+        encoder = build(maker, (2, STEPS), 0).eval()
+        whole = nn.Sequential(
+            encoder, nn.Flatten(), nn.Linear(network.widths[1], 4), nn.ReLU(), nn.Linear(4, 3)
+        )
+        trained = [each for each in encoder.parameters() if each.requires_grad]
+        nn.utils.vector_to_parameters(weights[member, : network.encoder.size].detach(), trained)
+        for theirs, layer in zip(whole[2::2], layers[1:], strict=True):
+            theirs.weight.data, theirs.bias.data = (
+                layer.weight[member].T.detach(),
+                layer.bias[member, 0].detach(),
+            )
+        figures = []
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            for row, label in zip(inputs[member], labels[member], strict=True):
+                loss = nn.functional.cross_entropy(whole(row.view(1, 2, STEPS)), label[None])
+                parts = torch.autograd.grad(loss, [*trained, *whole[2:].parameters()], create_graph=True)
+                figures.append(sum(part.square().sum() for part in parts))
+        torch.testing.assert_close(ours[member], torch.stack(figures), rtol=1e-4, atol=1e-6)
+        expected = torch.cat([each.flatten() for each in torch.autograd.grad(sum(figures), trained)])
+        torch.testing.assert_close(slopes[member, : len(expected)], expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_layer_norm_is_unchanged():
+    module, rows = nn.Sequential(nn.LayerNorm((2, STEPS))), torch.randn(3, 2, STEPS)
+    nn.init.normal_(module[0].weight), nn.init.normal_(module[0].bias)
+    torch.testing.assert_close(build(module, (2, STEPS), 0)(rows), module(rows))
+
+
+def exported(model, table, path):
+    """One participant's probabilities from the ONNX file."""
+    wearfair.export_onnx(model, path)
+    session = onnxruntime.InferenceSession(path)
+    state = np.zeros(session.get_inputs()[1].shape)
+    for row in table.select(model.manifest.features).to_numpy():
+        probabilities, _, _, state = session.run(None, {"features": row, "state": state})
+        yield probabilities
+
+
+def test_a_cnn_goes_through_every_stage_and_is_saved_and_exported(quick, tmp_path):
+    table, settings = waves(), quick.but(flare={"most_clusters": 3, "acceptance": "always"})
+    run = simulate(table, Cnn, settings, out=tmp_path / "run")
+    assert run.audit.f1.value > 0.95
+    assert {event.stage for event in run.events if event.event == "round"} >= {
+        "pretraining",
+        "clustering",
+        "adaptation",
+    }
+    assert run.model.trunk.router
+
+    rows = table.head(6)
+    expected = run.model.predict(rows).select("p_quick", "p_slow").to_numpy()
+    ENCODERS.registered.clear()
+    with pytest.raises(wearfair.UserError, match=r"--encoder FILE\.py:Cnn"):
+        wearfair.load(tmp_path / "run").predict(rows)
+    ENCODERS["Cnn"] = Recurrent
+    with pytest.raises(wearfair.UserError, match="differs in its layers"):
+        wearfair.load(tmp_path / "run").predict(rows)
+    model = wearfair.load(tmp_path / "run", encoder=f"{__file__}:Cnn")
+    assert model.predict(rows).select("p_quick", "p_slow").to_numpy() == pytest.approx(expected, abs=1e-6)
+    assert np.array([*exported(model, rows, tmp_path / "cnn.onnx")]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick):
+    table, settings = waves(rows=6), quick.but(training={"rounds": 3}, flare={"adaptation_rounds": 1})
+    before = torch.get_rng_state()
+    first, again = (simulate(table, Cnn, settings).model for _ in range(2))
+    assert first.digest == again.digest
+    assert before.equal(torch.get_rng_state())
+    plain, masked = (simulate(table, lazy, settings, secure=secure).model for secure in (False, True))
+    torch.testing.assert_close(plain.heads, masked.heads, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("options", [{"label_delay": 1}, {"epsilon": 8}, {"strategy": "fedprox"}], ids=str)
+@pytest.mark.filterwarnings("ignore:At ε")
+def test_a_module_that_is_ready_made_takes_an_ordinary_table(options, make_table, quick):
+    module = nn.Sequential(nn.LazyLinear(8), nn.GELU())
+    table = make_table(30).with_row_index("time")
+    run = simulate(table, module, quick, **options)
+    assert run.model.trunk.network.encoder.name == "Sequential"
+    assert "epsilon" in options or run.audit.f1.value > 0.85
+    assert isinstance(module[0], nn.LazyLinear)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"),
+    [
+        (nn.Conv1d(3, 4, 3), r"fails on a tensor \[rows, channels, steps\] of \[2, 2, 24\].*3 channels"),
+        (nn.LSTM(STEPS, 4), "must return one tensor"),
+        (nn.Flatten(), "no weights to train"),
+        (dict, "not a torch.nn.Module|no signature"),
+        ("absent.py:Cnn", "can't be loaded.*absent.py"),
+        ("cnn.py", "as in cnn.py:Encoder"),
+        ("Cnn", "not installed here"),
+    ],
+)
+def test_an_unusable_encoder_is_named_with_its_fault(encoder, message, quick):
+    with pytest.raises(wearfair.UserError, match=message):
+        simulate(waves(rows=2), encoder, quick)
