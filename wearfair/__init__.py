@@ -19,11 +19,14 @@ if TYPE_CHECKING:
     from wearfair.report import write_report as write_report
     from wearfair.settings import Settings as Settings
     from wearfair.simulation.compare import compare as compare
+    from wearfair.simulation.estimator import FederatedClassifier as FederatedClassifier
     from wearfair.simulation.run import simulate as simulate
+    from wearfair.simulation.validation import validate as validate
 
 # Imported on first use, so that `--help` needs no PyTorch and a phone no simulator.
 _HOMES = {
     "Columns": "data.samples",
+    "FederatedClassifier": "simulation.estimator",
     "Recipe": "data.prepare",
     "Settings": "settings",
     "UserError": "errors",
@@ -34,9 +37,14 @@ _HOMES = {
     "load": "model.model",
     "prepare": "data.prepare",
     "simulate": "simulation.run",
+    "validate": "simulation.validation",
     "write_report": "report",
 }
 __all__ = list(_HOMES)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
 
 def __getattr__(name: str) -> Any:

@@ -111,13 +111,8 @@ def prepare(
     write_table(samples, out)
     for note in prepared.notes:
         typer.echo(f"Note: {note}")
-    features = samples.drop("participant", "label", "time", strict=False).width
-    typer.echo(
-        f"Wrote {out}, from the kind {prepared.recipe.kind!r}: {samples.height:,} rows, "
-        f"{samples['participant'].n_unique():,} participants, {features:,} features."
-    )
-    counts = samples["label"].fill_null("no label").value_counts().sort("count", "label", descending=True)
-    typer.echo("Labels: " + ", ".join(f"{name} {count:,}" for name, count in counts.head(12).rows()) + ".")
+    typer.echo(f"Wrote {out}, from the kind {prepared.recipe.kind!r}: {prepared.size}.")
+    typer.echo(f"Labels: {prepared.label_counts}.")
     if prepared.one_label_each:
         typer.echo(
             "Each person has one label, so train with no --label-delay: it would give the answer away."

@@ -1,10 +1,14 @@
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 from wearfair.cli import LabelDelay, app
+from wearfair.errors import UserError
+
+if TYPE_CHECKING:
+    from wearfair.simulation.validation import Validation
 
 
 @app.command()
@@ -24,6 +28,10 @@ def simulate(
         int | None, Option(help="Person-disjoint folds. 1 is a single split.", show_default="5")
     ] = None,
     seed: Annotated[int | None, Option(help="The same seed repeats a run.", show_default="0")] = None,
+    seeds: Annotated[int, Option(help="How many seeds to average in one report, from --seed up.")] = 1,
+    validate_only: Annotated[
+        bool, Option("--validate-only", help="Print a score to tune by, without the held-out participants.")
+    ] = False,
     config: Annotated[Path | None, Option(help="Settings as TOML. Options override it.")] = None,
     label_delay: LabelDelay = None,
     availability: Annotated[
@@ -47,58 +55,60 @@ def simulate(
     """Train a model in a simulated federation, and audit it on held-out participants."""
     from rich.console import Console
 
-    from wearfair.cli.progress import showing_progress
     from wearfair.data.samples import Columns
     from wearfair.report import print_audit
     from wearfair.report.terminal import text
     from wearfair.settings import Settings
-    from wearfair.simulation.cohort import load_cohort
-    from wearfair.simulation.engine import Engine
-    from wearfair.simulation.folder import Provenance, RunFolder
     from wearfair.simulation.private import promise
-    from wearfair.simulation.run import Simulation
+    from wearfair.simulation.result import NOT_FOR_TUNING
+    from wearfair.simulation.run import simulate
+    from wearfair.simulation.validation import validate
     from wearfair.simulation.workers import unwinding_on_sigterm
 
     console = Console(markup=False, highlight=False, emoji=False)
-    folder = RunFolder.create(out or Path("runs", time.strftime("%Y%m%d-%H%M%S")), overwrite)
-    settings = Settings.of(config).but(
-        strategy=strategy,
-        folds=folds,
-        seed=seed,
-        label_delay=label_delay,
-        availability={"pattern": availability},
-        privacy={"secure": secure or None, "epsilon": epsilon},
-    )
-    columns = Columns(participant_column, label_column, time_column)
-    cohort = load_cohort(
-        data,
-        attributes,
-        participants=num_clients,
-        seed=settings.seed,
-        columns=columns,
-        label_delay=settings.label_delay,
-    )
-    simulation = Simulation(cohort, settings, Engine(engine, device))
-
-    console.print(str(cohort), style="bold")
-    if simulation.warning:
-        console.print(simulation.warning, style="yellow")
-    console.print("After an install, the first clustering waits a minute or more for UMAP.", style="dim")
-    for finding in simulation.findings:
-        console.print(text(str(finding), "yellow" if finding.topic == "leak" else "dim"))
-    with unwinding_on_sigterm():
-        run = simulation.run(
-            folder,
-            Provenance.of(data, cohort),
-            lambda events: showing_progress(events, simulation.settings.folds, console),
+    options: dict[str, Any] = {
+        "attributes": attributes,
+        "num_clients": num_clients,
+        "config": Settings.of(config).but(
+            strategy=strategy,
+            folds=folds,
+            seed=seed,
+            label_delay=label_delay,
+            availability={"pattern": availability},
+            privacy={"secure": secure or None, "epsilon": epsilon},
+        ),
+        "engine": engine,
+        "device": device,
+        "columns": Columns(participant_column, label_column, time_column),
+    }
+    if validate_only and (out or seeds != 1 or folds not in (None, 1)):
+        raise UserError(
+            "--validate-only trains once and writes nothing. Leave out --folds, --seeds and --out."
         )
+    out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
+    with unwinding_on_sigterm():
+        if validate_only:
+            console.print(_scored(validate(data, **options)), soft_wrap=True)
+            return
+        run = simulate(data, **options, seeds=seeds, out=out, overwrite=overwrite, progress=True)
 
     console.print()
     print_audit(run.audit, console)
     for note in run.notes:
         console.print(f"Note: {note}")
-    if budget := settings.privacy.budget:
+    if run.validations and run.settings.folds > 1:
+        console.print(f"{_scored(run.validations[0])} {NOT_FOR_TUNING} Use --validate-only.", style="dim")
+    elif run.validations:
+        console.print(_scored(run.validations[0]))
+    if budget := run.settings.privacy.budget:
         console.print(f"{promise(budget)} predictions.csv is unprotected.")
     for leak in (finding for finding in run.findings if finding.topic == "leak"):
         console.print(text(f"These figures may be too good. {leak}", "bold yellow"))
-    console.print(f"\nReport: {folder.path / 'report.html'}\nModel:  {folder.model}", soft_wrap=True)
+    console.print(f"\nReport: {out / 'report.html'}\nModel:  {out / 'model'}", soft_wrap=True)
+
+
+def _scored(validation: "Validation") -> str:
+    from wearfair.report.wording import counted, with_span
+
+    whom = counted(validation.participants, "participant")
+    return f"Validation F1, on {whom} of fold {validation.fold}: {with_span(validation.f1)}."

@@ -17,6 +17,7 @@ from wearfair.data.samples import Columns, Samples, moments_of, read_cells, to_s
 from wearfair.data.tables import Source, read_table
 from wearfair.data.values import NumberReader, is_missing, listed
 from wearfair.errors import UserError
+from wearfair.glance import Glance, Glanced
 from wearfair.roles import MIN_PARTICIPANTS
 
 Topic = Literal["leak", "attribute", "balance", "gap", "repeat", "constant"]
@@ -54,8 +55,8 @@ class Finding:
         return f"{f'Possible {self.topic}' if possible else self.topic.title()}{where}: {self.text}"
 
 
-@dataclass(frozen=True)
-class Checked:
+@dataclass(frozen=True, repr=False)
+class Checked(Glanced):
     rows: int
     columns: tuple[Column, ...]
     notes: tuple[str, ...]
@@ -65,6 +66,17 @@ class Checked:
     times: tuple[str, str] | None = None  # first and last
     classes: tuple[Class, ...] = ()
     findings: tuple[Finding, ...] = ()
+
+    def _glance(self) -> Glance:
+        facts = {
+            "Problem": self.problem,
+            "Classes": ", ".join(f"{each.name} {each.rows:,}" for each in self.classes),
+            "Times": self.times and " to ".join(self.times),
+            "Findings": None if self.problem else listed(sorted({f.topic for f in self.findings})) or "none",
+        }
+        people = "" if self.problem else f" from {self.participants:,} participants"
+        told = [[str(each)] for each in (*self.findings, *self.notes)]
+        return Glance(f"Checked {self.rows:,} rows{people}", facts, ["Findings and notes"], told)
 
 
 @out_of_memory_as_message()

@@ -28,18 +28,45 @@ from wearfair.data.samples import score_note
 from wearfair.data.tables import Table, stack
 from wearfair.data.values import listed, unify
 from wearfair.errors import UserError
+from wearfair.glance import Glance, Glanced
 
 __all__ = ["Prepared", "Recipe", "prepare"]
 
 
-@dataclass(frozen=True)
-class Prepared:
+@dataclass(frozen=True, repr=False)
+class Prepared(Glanced):
     samples: pl.DataFrame  # participant, label, time if there is one, and the features
     attributes: pl.DataFrame | None  # if the recordings describe their people
     recipe: Recipe  # with its kind settled
     notes: tuple[str, ...]  # whatever was left out or assumed
     label_delay: str | None = None  # after which a row's label is known, where the recordings tell
     one_label_each: bool = False  # as a diagnosis is, which any delay would give away
+
+    @property
+    def size(self) -> str:
+        samples = self.samples
+        features = samples.drop("participant", "label", "time", strict=False).width
+        people = samples["participant"].n_unique()
+        return f"{samples.height:,} rows, {people:,} participants, {features:,} features"
+
+    @property
+    def label_counts(self) -> str:
+        """Of the commonest."""
+        counts = (
+            self.samples["label"].fill_null("no label").value_counts().sort("count", "label", descending=True)
+        )
+        return ", ".join(f"{name} {count:,}" for name, count in counts.head(12).rows())
+
+    def _glance(self) -> Glance:
+        facts = {
+            "Labels": self.label_counts,
+            "Label delay": "none, since each person has one label"
+            if self.one_label_each
+            else self.label_delay,
+            "Attributes": None if self.attributes is None else listed(self.attributes.columns[1:]),
+        }
+        title = f"Prepared from the kind {self.recipe.kind!r}: {self.size}"
+        return Glance(title, facts, ["Notes"], [[note] for note in self.notes])
 
 
 def prepare(

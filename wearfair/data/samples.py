@@ -1,6 +1,6 @@
 """The samples table: whose row it is, its label, when it was taken, and its features."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +29,9 @@ class Columns:
 
 
 _USUAL = Columns()
+
+Chooser = Callable[[list[str]], Collection[str]]
+"""Some of the participants, given them all in order."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +104,15 @@ def read_samples(
     exclude: Collection[str] = (),
     features: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
+    among: Chooser | None = None,
 ) -> Samples:
     """Read a table to train on or, given a model's `features`, to predict from.
 
     For training, every column but `columns` and `exclude` is a feature, and two classes are needed.
     With `features`, other columns are ignored, and labels are only copied unless `classes` are given too.
+    Only those whom `among` chooses have rows, or any say in the classes, categories and missing codes.
     """
-    return to_samples(read_cells(source, columns, exclude, features), columns, features, classes)
+    return to_samples(read_cells(source, columns, exclude, features, among), columns, features, classes)
 
 
 def to_samples(
@@ -195,7 +200,11 @@ def _ranks(moments: pl.Series | None, height: int) -> pl.Series:
 
 
 def read_cells(
-    source: Source, columns: Columns, exclude: Collection[str], features: Sequence[str] | None
+    source: Source,
+    columns: Columns,
+    exclude: Collection[str],
+    features: Sequence[str] | None,
+    among: Chooser | None = None,
 ) -> Table:
     roles = [columns.participant, columns.label, columns.time]
     if len({name_key(name) for name in roles}) < len(roles):
@@ -220,6 +229,9 @@ def read_cells(
         raise UserError(f"{table.name} has a header but no rows.")
     table.filled(columns.participant)
     table = table.unified(columns.participant, ids=True)
+    if among:
+        who = table.frame[columns.participant]
+        table = table.where(who.is_in([*among(sorted(who.unique()))]))
     if features is not None:
         return with_given_levels(table, features)
     words = [name for name, dtype in table.frame.schema.items() if dtype == pl.String and name not in roles]

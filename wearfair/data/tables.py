@@ -79,8 +79,9 @@ class Table:
         return replace(self, frame=self.frame[start:stop], rows=self.rows[start:stop], files=files)
 
     def where(self, keep: pl.Series) -> "Table":
-        """Some of one file's rows."""
-        return replace(self, frame=self.frame.filter(keep), rows=self.rows[keep.to_numpy()])
+        kept = np.flatnonzero(keep.to_numpy())
+        files = tuple((int(np.searchsorted(kept, first)), name) for first, name in self.files)
+        return replace(self, frame=self.frame.filter(keep), rows=self.rows[kept], files=files)
 
     def error(self, row: int, column: str, problem: str) -> UserError:
         file = next(name for start, name in reversed(self.files) if start <= row)

@@ -10,7 +10,7 @@ from wearfair.data.attributes import attribute_columns, read_attributes
 from wearfair.data.check import Finding, findings
 from wearfair.data.delay import chosen, due_rows
 from wearfair.data.ids import without_ids
-from wearfair.data.samples import Columns, Samples, read_samples
+from wearfair.data.samples import Chooser, Columns, Samples, read_samples
 from wearfair.data.tables import Source
 from wearfair.data.values import listed, name_key
 from wearfair.errors import UserError
@@ -72,8 +72,12 @@ def load_cohort(
     seed: int = 0,
     columns: Columns | None = None,
     label_delay: str | None = None,
+    without: Chooser | None = None,
 ) -> Cohort:
-    """`participants` of `data`, drawn by `seed`, or of the synthetic cohort if there is no data."""
+    """`participants` of `data`, drawn by `seed`, or of the synthetic cohort if there is no data.
+
+    Those of them whom `without` names are dropped before anything is worked out from the rows.
+    """
     if participants is not None and participants < 1:
         raise UserError(f"The number of clients must be positive, but is {participants}.")
     synthetic, columns = data is None, columns or Columns()
@@ -87,9 +91,20 @@ def load_cohort(
         data, attributes = synthetic_cohort(participants or PARTICIPANTS, seed)
         label_delay = in_days(label_delay)
 
+    def drawn(everyone: list[str]) -> list[str]:
+        if participants is None:
+            return everyone
+        if participants > len(everyone):
+            raise UserError(
+                f"{name} has {len(everyone)} participants, so it can't give {participants} "
+                "clients. Ask for fewer, or leave the number out to take them all."
+            )
+        return sorted(np.random.default_rng(seed).choice(everyone, participants, replace=False).tolist())
+
     who = columns.participant
     never = [] if attributes is None else attribute_columns(attributes, who)
-    samples = read_samples(data, columns=columns, exclude=never)
+    among = without and (lambda everyone: set(taken := drawn(everyone)) - set(without(taken)))
+    samples = read_samples(data, columns=columns, exclude=never, among=among)
     notes = list(samples.notes)
     known = (
         None
@@ -98,15 +113,8 @@ def load_cohort(
             attributes, participants=samples.participants, participant_column=who, notes=notes
         )
     )
-    if participants is not None and participants != len(samples.participants):
-        if participants > len(samples.participants):
-            raise UserError(
-                f"{name} has {len(samples.participants)} participants, so it can't give {participants} "
-                "clients. Ask for fewer, or leave the number out to take them all."
-            )
-        samples = samples.select(
-            np.random.default_rng(seed).choice(samples.participants, participants, replace=False)
-        )
+    if not without and participants not in (None, len(samples.participants)):
+        samples = samples.select(drawn([*samples.participants]))
     label_delay = chosen(label_delay)
     due_rows(samples, label_delay)  # refuses a delay that doesn't fit these times
     manifest = Manifest(

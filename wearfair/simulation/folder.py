@@ -18,7 +18,8 @@ from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 
-_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "UNPROTECTED.txt")
+VALIDATION, SEEDS, SEED_PREDICTIONS = "validation.json", "seeds.csv", "seed_predictions.csv"
+_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "UNPROTECTED.txt", VALIDATION, SEEDS, SEED_PREDICTIONS)
 _DRAFT = ".unfinished"
 
 
@@ -34,6 +35,7 @@ class Provenance(BaseModel):
     digest: str
     roles: Mapping[str, Role] = {}
     """In the training of the model that is kept."""
+    seeds: int = 1
 
     @classmethod
     def of(cls, data: Source | None, cohort: Cohort) -> Self:

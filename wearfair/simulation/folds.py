@@ -1,7 +1,7 @@
 """Person-disjoint folds: who trains, who validates and who is held out."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,11 +49,15 @@ def make_folds(samples: Samples, folds: int, seed: int, *, private: bool = False
             f"{folds} folds need as many participants, but there are {len(samples.participants)}. "
             "Use fewer folds."
         )
-    order = np.random.default_rng(seed).permutation(samples.participants).tolist()
     return [
-        split(samples, set(order[number :: folds if folds > 1 else 5]), number, seed, private=private)
-        for number in range(folds)
+        split(samples, held_out, number, seed, private=private)
+        for number, held_out in enumerate(held_out_of(samples.participants, folds, seed))
     ]
+
+
+def held_out_of(participants: Sequence[str], folds: int, seed: int) -> list[set[str]]:
+    order = np.random.default_rng(seed).permutation(participants).tolist()
+    return [set(order[number :: folds if folds > 1 else 5]) for number in range(folds)]
 
 
 def split(

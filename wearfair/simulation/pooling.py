@@ -7,6 +7,7 @@ from wearfair.errors import UserError
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
+from wearfair.strategies import strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.pool import Pool
 
@@ -27,6 +28,18 @@ def check_needs(strategy: type[SumStrategy], cohort: Cohort, settings: Settings)
         raise UserError(
             f"{strategy.name} pools participants' rows, so secure aggregation can't protect them."
         )
+
+
+def keepable_strategy(cohort: Cohort, settings: Settings) -> type[SumStrategy]:
+    """The one that the settings name, if it yields a model and has what it needs."""
+    strategy = strategy_named(settings.strategy, simulated=True)
+    if strategy.unsaveable:
+        raise UserError(
+            f"{strategy.name} yields no model to keep: {strategy.unsaveable}. "
+            f"Score it with `wearfair compare --strategies {strategy.name}`."
+        )
+    check_needs(strategy, cohort, settings)
+    return strategy
 
 
 def pool_for(strategy: type[SumStrategy], cohort: Cohort, fold: Fold) -> Pool | None:

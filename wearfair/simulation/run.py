@@ -1,10 +1,11 @@
 """A whole simulation: train on each fold, audit the held-out predictions, and write the run's folder."""
 
+import json
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -12,33 +13,33 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 from joblib import cpu_count, delayed
 
-from wearfair.data.check import Finding
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.data.values import listed
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
-from wearfair.events import Event, EventLog, Note, read_events
+from wearfair.events import Event, EventLog, Listener, Note, read_events
 from wearfair.fairness.audit import Audit, audit
-from wearfair.files import locked
-from wearfair.model.model import Model
+from wearfair.files import locked, write_atomically
 from wearfair.model.threads import MOST_THREADS
 from wearfair.report import RunCard, write_report
-from wearfair.report.card import StudyFigures
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.engine import Engine, train_fold
-from wearfair.simulation.folder import Provenance, RunFolder
-from wearfair.simulation.folds import Fold, labelled_participants, make_folds, split
+from wearfair.simulation.folder import SEED_PREDICTIONS, SEEDS, VALIDATION, Provenance, RunFolder
+from wearfair.simulation.folds import Fold, labelled_participants
 from wearfair.simulation.phone_study import PhoneStudy, run_study
-from wearfair.simulation.pooling import check_needs, pooling_note
+from wearfair.simulation.pooling import keepable_strategy, pooling_note
 from wearfair.simulation.predictions import held_out_table, validation_table
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
+from wearfair.simulation.progress import Screen, following
 from wearfair.simulation.related import link_run
+from wearfair.simulation.result import Run
+from wearfair.simulation.seeds import seed_table, spread, trainings
+from wearfair.simulation.validation import Validation
 from wearfair.simulation.workers import workers
-from wearfair.strategies import strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.noise_limits import noise_warning
 
@@ -46,27 +47,11 @@ LARGE = 30_000_000
 """Past this many feature values, folds take turns, so that memory holds one fold's inputs at a time."""
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    model: Model
-    """Trained on everyone; or, with one fold, that fold's."""
-    baseline: Model
-    predictions: pl.DataFrame
-    """Of held-out rows, each from the model of the fold that held it out."""
-    audit: Audit
-    events: list[Event]
-    settings: Settings
-    notes: list[str]
-    study: StudyFigures | None = None
-    """With an availability."""
-    findings: Sequence[Finding] = ()
-    """What `wearfair check` says of the rows."""
-
-
 class FoldResult(NamedTuple):
     trained: Trained
     held_out: pl.DataFrame
-    validation: pl.DataFrame
+    calibration: pl.DataFrame
+    validation: Validation | None
     study: PhoneStudy | None
 
 
@@ -78,6 +63,7 @@ def simulate(
     strategy: str | None = None,
     folds: int | None = None,
     seed: int | None = None,
+    seeds: int = 1,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
     label_delay: str | float | timedelta | None = None,
     availability: str | None = None,
@@ -89,17 +75,24 @@ def simulate(
     roles: Mapping[str, Role] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
+    progress: bool | None = None,
+    callback: Listener | None = None,
 ) -> Run:
     """Train and audit a model in a simulated federation. The arguments are `wearfair simulate`'s options.
 
     Args:
         data: Samples, as a path or a polars or pandas frame. Without them, a synthetic cohort.
+        seeds: How many to average in one report, counting up from `seed`.
         config: Settings, or their TOML file or dictionary. The other arguments override it.
         label_delay: How long after its row a label is known, such as "1d". The model then learns its wearer.
         availability: "always", "nightly" or "same-night", to run one split as a study of phones.
         roles: Each participant's role, for one split of your own in place of folds.
         out: The folder to write the run to. Without it, nothing is kept on disk.
+        progress: Whether to show it. By default, only in a terminal or a notebook.
+        callback: Called with each event, from one other thread of this process. An exception that it raises
+            ends the run once the fold in hand is trained.
     """
+    folder = None if out is None else RunFolder.create(Path(out), overwrite)
     settings = Settings.of(config).but(
         strategy=strategy,
         folds=1 if roles else folds,
@@ -116,28 +109,31 @@ def simulate(
         columns=columns,
         label_delay=settings.label_delay,
     )
-    plan = Simulation(cohort, settings, Engine(engine, device), roles)
-    if plan.warning:
-        warnings.warn(plan.warning, stacklevel=2)
-    if out is not None:
-        return plan.run(RunFolder.create(Path(out), overwrite), Provenance.of(data, cohort))
-    with tempfile.TemporaryDirectory() as scratch:
-        return plan.train(Path(scratch) / "events.jsonl")
+    plan, screen = Simulation(cohort, settings, Engine(engine, device), roles, seeds), Screen(progress)
+    with ExitStack() as stack:
+        listeners = [callback] if callback else []
+        if screen.shown:
+            plan.introduce(screen)
+            listeners.append(stack.enter_context(screen.rounds(len(plan.trainings))))
+        elif plan.warning:
+            warnings.warn(plan.warning, stacklevel=2)
+        if folder:
+            return plan.run(folder, Provenance.of(data, cohort), listeners)
+        return plan.train(Path(stack.enter_context(tempfile.TemporaryDirectory()), "events.jsonl"), listeners)
 
 
 class Simulation:
     """Whatever a user can get wrong is refused here, before a folder is touched."""
 
     def __init__(
-        self, cohort: Cohort, settings: Settings, engine: Engine, roles: Mapping[str, Role] | None = None
+        self,
+        cohort: Cohort,
+        settings: Settings,
+        engine: Engine,
+        roles: Mapping[str, Role] | None = None,
+        seeds: int = 1,
     ) -> None:
-        self.strategy = strategy_named(settings.strategy, simulated=True)
-        if self.strategy.unsaveable:
-            raise UserError(
-                f"{self.strategy.name} yields no model to keep: {self.strategy.unsaveable}. "
-                f"Score it with `wearfair compare --strategies {self.strategy.name}`."
-            )
-        check_needs(self.strategy, cohort, settings)
+        self.strategy = keepable_strategy(cohort, settings)
         if settings.privacy.epsilon and settings.folds > 1:
             raise UserError(
                 "A privacy budget covers one split, and more folds would each spend it again. Use --folds 1."
@@ -151,13 +147,9 @@ class Simulation:
             bool(settings.privacy.epsilon),
         )
         samples = cohort.samples
-        self.folds = (
-            [Fold.of(0, roles, samples, private=private)]
-            if roles
-            else make_folds(samples, settings.folds, settings.seed, private=private)
-        )
-        if len(self.folds) > 1:
-            self.folds.append(split(samples, (), None, settings.seed))
+        self.seeds, self.trainings = seeds, trainings(samples, settings, seeds, roles)
+        self.folds = [training.fold for training in self.trainings]
+        self.kept = -1 if settings.folds > 1 else 0
         _check_auditable(cohort, self.folds, settings)
         training = len(self.folds[0].members("training"))
         if (private or settings.availability.pattern) and min(
@@ -171,73 +163,102 @@ class Simulation:
         self.warning = noise_warning(settings.privacy.budget, training, len(samples.features))
         self.findings = cohort.findings()
 
-    def run(
-        self,
-        folder: RunFolder,
-        provenance: Provenance,
-        following: Callable[[Path], AbstractContextManager[object]] = nullcontext,
-    ) -> Run:
-        """Train inside `following`, which is given the file of events, and write the run."""
-        provenance = provenance.model_copy(update={"roles": self.folds[-1].roles})
+    def introduce(self, screen: Screen) -> None:
+        screen.say(str(self.cohort), "bold")
+        if self.warning:
+            screen.say(self.warning, "yellow")
+        screen.say("After an install, the first clustering waits a minute or more for UMAP.", "dim")
+        for finding in self.findings:
+            screen.say(str(finding), "yellow" if finding.topic == "leak" else "dim")
+
+    def run(self, folder: RunFolder, provenance: Provenance, listeners: Sequence[Listener]) -> Run:
+        """Train, and write the run."""
+        provenance = provenance.model_copy(update={"roles": self.folds[self.kept].roles, "seeds": self.seeds})
         with folder.writing(self.settings, provenance) as draft, locked(folder.lock):
-            with following(draft.events):
-                run = self.train(draft.events)
+            run = self.train(draft.events, listeners)
             run.model.save(draft.model)
             run.baseline.save(draft.baseline)
             if budget := self.settings.privacy.budget:
                 (draft.path / UNPROTECTED).write_text(marker(budget), encoding="utf-8")
             write_table(run.predictions, draft.predictions)
+            if run.validations:
+                document = {"format_version": 1, "folds": [each.document() for each in run.validations]}
+                write_atomically(draft.path / VALIDATION, json.dumps(document, indent=1))
+            for name, table in ((SEEDS, run.by_seed), (SEED_PREDICTIONS, run.seed_predictions)):
+                if table is not None:
+                    write_table(table, draft.path / name)
             write_report(run.audit, draft.path, run=self._card(run, provenance.digest))
         link_run(folder.path, provenance.digest)
-        return run
+        return replace(run, folder=folder.path)
 
-    def train(self, events: Path) -> Run:
+    def train(self, events: Path, listeners: Sequence[Listener]) -> Run:
         alone = self.engine != Engine() or self.cohort.samples.x.size > LARGE
         processes = 1 if alone else min(cpu_count(), len(self.folds))
         engine = replace(self.engine, threads=min(cpu_count() // processes, MOST_THREADS))
-        results = workers(processes)(
-            delayed(self._fold)(fold, engine, EventLog(events, fold.number)) for fold in self.folds
-        )
-        predictions = pl.concat(result.held_out for result in results[: self.settings.folds]).sort("row")
-        calibration = pl.concat(result.validation for result in results[: self.settings.folds])
-        known = self.cohort.attributes
-        study = results[0].study
+        results: list[FoldResult] = []
+        with following(events, listeners) as check_listeners:
+            for result in workers(processes, return_as="generator")(
+                delayed(self._fold)(fold, settings, engine, EventLog(events, fold.number))
+                for fold, settings in self.trainings
+            ):
+                check_listeners()
+                results.append(result)
+        folds, first, study = self.settings.folds, self.settings.seed, results[0].study
+        scored = results[: folds * self.seeds]
+        tables = {
+            first + at: pl.concat(result.held_out for result in scored[at * folds :][:folds]).sort("row")
+            for at in range(self.seeds)
+        }
+        by_seed = everything = None
         if self.settings.privacy.epsilon:
-            scored = (study and study.audit) or noisy_audit(
+            audited = (study and study.audit) or noisy_audit(
                 self.cohort, self.folds[0], self.settings, results[0].trained
             )
         else:
-            labelled = predictions.drop_nulls("label")
-            scored = audit(
-                labelled,
-                attributes=None if known is None else known.join(labelled, "participant", "semi"),
-                calibration=calibration,
-                edges=self.settings.edges,
+            audited = self._audit([*tables.values()], pl.concat(result.calibration for result in scored))
+        if self.seeds > 1:
+            by_seed = seed_table({seed: self._audit([table]) for seed, table in tables.items()})
+            everything = pl.concat(
+                table.select(pl.lit(seed, pl.Int64).alias("seed"), pl.all()) for seed, table in tables.items()
             )
-        scored.synthetic = self.cohort.manifest.synthetic
+            audited.notes.insert(0, spread(by_seed))
+        audited.synthetic = self.cohort.manifest.synthetic
         logged = sorted(read_events(events), key=lambda event: (event.fold is None, event.fold))
-        model, baseline = results[-1].trained
         return Run(
-            model,
-            baseline,
-            predictions,
-            scored,
+            *results[self.kept].trained,
+            tables[first],
+            audited,
             logged,
             self.settings,
             self._notes(logged, study),
             study and study.figures,
             self.findings,
+            validations=[result.validation for result in scored if result.validation],
+            by_seed=by_seed,
+            seed_predictions=everything,
+            description=self.cohort.name if self.settings.privacy.epsilon else str(self.cohort),
         )
 
-    def _fold(self, fold: Fold, engine: Engine, log: EventLog) -> FoldResult:
-        study = (
-            run_study(self.cohort, fold, self.settings, log) if self.settings.availability.pattern else None
+    def _audit(self, seeds: Sequence[pl.DataFrame], calibration: pl.DataFrame | None = None) -> Audit:
+        labelled, *repeats = (predictions.drop_nulls("label") for predictions in seeds)
+        known = self.cohort.attributes
+        return audit(
+            labelled,
+            attributes=None if known is None else known.join(labelled, "participant", "semi"),
+            calibration=calibration,
+            edges=self.settings.edges,
+            repeats=repeats,
         )
-        trained = study.trained if study else train_fold(self.cohort, fold, self.settings, engine, log)
+
+    def _fold(self, fold: Fold, settings: Settings, engine: Engine, log: EventLog) -> FoldResult:
+        study = run_study(self.cohort, fold, settings, log) if settings.availability.pattern else None
+        trained = study.trained if study else train_fold(self.cohort, fold, settings, engine, log)
+        exact = fold.number is not None and not settings.privacy.epsilon
         return FoldResult(
             trained,
             held_out_table(self.cohort, fold, trained),
             validation_table(self.cohort, fold, trained.model),
+            Validation.of(self.cohort.samples, fold, trained, settings) if exact else None,
             study,
         )
 
@@ -268,15 +289,15 @@ class Simulation:
         if budget:  # Notes, findings and the number of rows are exact facts about participants.
             told |= set(self.cohort.notes)
         return RunCard(
-            data=self.cohort.name if budget else str(self.cohort),
+            data=run.description + f", over {self.seeds} seeds" * (self.seeds > 1),
             synthetic=self.cohort.manifest.synthetic,
             digest="" if budget else digest,
             strategy=self.strategy.name,
             findings=() if budget else run.findings,
             simulated=True,
-            evaluation=f"{folds} person-disjoint folds, numbered from 0"
-            if folds > 1
-            else "One person-disjoint split",
+            evaluation=(f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split")
+            + f" for each of {self.seeds} seeds" * (self.seeds > 1)
+            + ", numbered from 0" * (len(self.folds) > 1),
             features=self.cohort.samples.features,
             settings=self.settings.toml(),
             privacy=pooling_note(self.strategy)

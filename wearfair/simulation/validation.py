@@ -1,0 +1,115 @@
+"""A score to choose settings by, which no held-out participant can move."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from joblib import cpu_count
+
+from wearfair.data.samples import Columns, Samples
+from wearfair.data.tables import Source
+from wearfair.errors import UserError
+from wearfair.events import Listener
+from wearfair.fairness.counts import Rows
+from wearfair.fairness.glance import shown
+from wearfair.fairness.layout import Layout
+from wearfair.fairness.local import audit_rows
+from wearfair.fairness.result import Estimate
+from wearfair.glance import Glance, Glanced
+from wearfair.model.threads import MOST_THREADS
+from wearfair.roles import Role
+from wearfair.server.app import Trained
+from wearfair.settings import Settings
+from wearfair.simulation.cohort import load_cohort
+from wearfair.simulation.engine import Engine, train_fold
+from wearfair.simulation.folds import Fold, held_out_of, split
+from wearfair.simulation.pooling import keepable_strategy
+
+
+@dataclass(frozen=True, repr=False)
+class Validation(Glanced):
+    """One split's model on its validation participants. They chose its checkpoints, so F1 leans high."""
+
+    f1: Estimate
+    baseline_f1: Estimate
+    participants: int
+    settings: Settings
+    fold: int = 0
+
+    @classmethod
+    def of(cls, samples: Samples, fold: Fold, trained: Trained, settings: Settings) -> Self:
+        own = samples.select(fold.members("validation"))
+        labelled = own.order[own.y[own.order] >= 0]
+        people, owner = np.unique(own.owner[labelled], return_inverse=True)
+        predicted = np.stack([model.classify(own).probabilities.argmax(1)[labelled] for model in trained])
+        rows = Rows(len(people), owner, own.y[labelled], predicted)
+        audit = audit_rows(Layout(own.classes, (), ("model", "baseline")), rows)
+        return cls(audit.f1, audit.baseline_f1, len(people), settings, fold.number or 0)
+
+    def document(self) -> dict[str, Any]:
+        figures = {"f1": self.f1.model_dump(), "baseline_f1": self.baseline_f1.model_dump()}
+        return {"seed": self.settings.seed, "fold": self.fold, "participants": self.participants, **figures}
+
+    def _glance(self) -> Glance:
+        facts = {"F1": shown(self.f1), "Baseline's F1": shown(self.baseline_f1)}
+        return Glance(f"Validation of {self.settings.strategy} on {self.participants:,} participants", facts)
+
+
+def validate(
+    data: Source | None = None,
+    *,
+    attributes: Source | None = None,
+    num_clients: int | None = None,
+    strategy: str | None = None,
+    seed: int | None = None,
+    config: Settings | Mapping[str, Any] | str | Path | None = None,
+    label_delay: str | float | timedelta | None = None,
+    engine: Literal["local", "ray"] = "local",
+    device: str = "cpu",
+    columns: Columns | None = None,
+    roles: Mapping[str, Role] | None = None,
+    callback: Listener | None = None,
+) -> Validation:
+    """Train once, and score the validation participants alone. The arguments are `simulate`'s.
+
+    The participants whom `simulate(folds=1)` holds out, for the same seed, are dropped as the table is read.
+    So `simulate(data, config=best.settings)` tests the best of a search on people whom it never touched.
+    """
+    settings = Settings.of(config).but(strategy=strategy, folds=1, seed=seed, label_delay=label_delay)
+    if settings.privacy.epsilon:
+        raise UserError(
+            "A privacy budget covers one training, not a search, and a validation score is exact. "
+            "Choose settings on public or synthetic data, without epsilon."
+        )
+    if settings.availability.pattern:
+        raise UserError("A validation score needs no study of phones. Leave the availability out.")
+
+    def held_out(everyone: list[str]) -> set[str]:
+        if roles:
+            return {name for name in everyone if roles.get(name, "held_out") == "held_out"}
+        return held_out_of(everyone, 1, settings.seed)[0]
+
+    cohort = load_cohort(
+        data,
+        attributes,
+        participants=num_clients,
+        seed=settings.seed,
+        columns=columns,
+        label_delay=settings.label_delay,
+        without=held_out,
+    )
+    keepable_strategy(cohort, settings)
+    fold = (
+        Fold.of(0, {name: role for name, role in roles.items() if role != "held_out"}, cohort.samples)
+        if roles
+        else split(cohort.samples, (), 0, settings.seed)
+    )
+    nodes = Engine(engine, device, min(cpu_count(), MOST_THREADS))
+    tell = callback or (lambda event: None)
+    trained = train_fold(
+        cohort, fold, settings, nodes, lambda event: tell(event.model_copy(update={"fold": 0}))
+    )
+    return Validation.of(cohort.samples, fold, trained, settings)
