@@ -15,7 +15,8 @@ _HTML = """<div class="tex2jax_ignore mathjax_ignore">
 {%- set left = 'style="text-align:left;vertical-align:top;overflow-wrap:anywhere"' | safe -%}
 <p><strong>{{ title }}</strong></p>
 <table style="margin-left:0">
-{%- for name, fact in facts %}<tr><th scope="row" style="text-align:left;vertical-align:top">{{ name }}</th>
+{%- for name, fact in facts %}<tr>
+<th scope="row" style="text-align:left;vertical-align:top;white-space:nowrap">{{ name }}</th>
 <td {{ left }}>{{ fact }}</td></tr>{% endfor -%}
 </table>
 {%- if rows %}<table style="margin:1em 0 0"><thead><tr>

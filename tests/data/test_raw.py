@@ -1,11 +1,14 @@
 """`prepare --raw`, against the files' own values and signals whose samples are known."""
 
+import re
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from data.made_up import actigraph
 from numpy.testing import assert_allclose, assert_array_equal
 
 from wearfair.data.check import check
@@ -107,6 +110,32 @@ def test_a_window_uses_nothing_after_its_end(raw, rate):
     after = raw(seconds, rate=rate, a=np.where(seconds >= 10, 50, values)).samples
     assert before.filter(pl.col("time") <= 10).equals(after.filter(pl.col("time") <= 10))
     assert not before.equals(after)
+
+
+def test_raw_actigraph_and_counts_have_windows(write):
+    values = np.random.default_rng(0).normal(size=(300, 3)).round(3)
+    lines = [",".join(map(str, row)) for row in values]
+    path = write("raw/p1.csv", actigraph(lines, "00:00:00", 12))
+    samples = prepare(path, Recipe(raw=True, window="5s")).samples
+    assert_array_equal(steps(samples, "Accelerometer Y").ravel(), values[:, 1])
+
+    counts = np.arange(2880) % 50
+    path = write("counts/p1.csv", actigraph([*map(str, counts)], mode=0))
+    assert_array_equal(steps(prepare(path, Recipe(raw=True, window="1d")).samples, "Axis1").ravel(), counts)
+
+
+def test_the_docs_command_puts_two_rates_on_one_grid(write, wearfair, tmp_path):
+    for who, rate in (("p1", 25), ("p2", 5)):
+        seconds = np.arange(20 * rate) / rate
+        readings = pl.DataFrame({"time": 1_700_000_000 + seconds, "ramp": seconds})
+        write(f"recordings/{who}.csv", readings.write_csv())
+    write("stages.csv", "start,end,label\n0,8,rest\n8,20,walk\n")
+    page = (Path(__file__).parents[2] / "docs/prepare.md").read_text()
+    [line] = re.findall(r"^wearfair (.* --raw .*)", page, re.M)
+    assert not wearfair(*line.split()).stderr
+    samples = pl.read_csv(tmp_path / "raw.csv")
+    assert samples["label"].to_list() == (["rest"] * 2 + ["walk"] * 3) * 2
+    assert_allclose(steps(samples, "ramp").ravel(), np.tile(np.arange(200) / 10, 2), atol=0.101)
 
 
 def test_refusals(raw, write):
