@@ -13,7 +13,8 @@ from wearfair.fairness.counts import Rows
 from wearfair.fairness.groupings import Edges, divide
 from wearfair.fairness.layout import Layout
 from wearfair.fairness.local import audit_rows
-from wearfair.fairness.predictions import MODELS, read_predictions, thresholds
+from wearfair.fairness.predictions import MODELS, Predictions, read_predictions, thresholds
+from wearfair.fairness.repeats import read_repeat
 from wearfair.fairness.result import Audit
 
 __all__ = ["Audit", "audit"]
@@ -28,6 +29,7 @@ def audit(
     calibration: Source | None = None,
     edges: Edges | None = None,
     crossed: bool = True,
+    repeats: Sequence[Source] = (),
 ) -> Audit:
     """Score predictions by subgroup, with 95% intervals that count people and not rows.
 
@@ -44,6 +46,7 @@ def audit(
         calibration: `label` and `p_<class>` for other participants, which calibrate 90% prediction sets.
         edges: Where to cut numeric attributes, as in `{"age": [30, 50]}`. The default is the median.
         crossed: Whether to score each pair of attributes crossed as well.
+        repeats: Predictions of the same rows from other seeds, to average over. Clusters are the first's.
     """
     notes: list[str] = []
     context = [context] if isinstance(context, str) else list(dict.fromkeys(context))
@@ -68,16 +71,21 @@ def audit(
         probabilities=read.probabilities is not None,
         conformal=calibration is not None,
     )
-    rows = Rows(
-        len(read.participants),
-        read.participant,
-        read.codes("label"),
-        np.stack([read.codes(MODELS[model]) for model in read.models]),
-        [division.levels for division in divisions],
-        read.probabilities,
-        np.nan if calibration is None else thresholds(calibration, read, notes),
-    )
-    result = audit_rows(layout, rows, positive=None if positive is None else _class(positive, read.classes))
+
+    def rows_of(own: Predictions) -> Rows:
+        return Rows(
+            len(own.participants),
+            own.participant,
+            own.codes("label"),
+            np.stack([own.codes(MODELS[model]) for model in own.models]),
+            [division.levels for division in divisions],
+            own.probabilities,
+            np.nan if calibration is None else thresholds(calibration, own, notes),
+        )
+
+    others = [rows_of(read_repeat(repeat, read, context)) for repeat in repeats]
+    chosen = None if positive is None else _class(positive, read.classes)
+    result = audit_rows(layout, rows_of(read), positive=chosen, repeats=others)
     result.notes += notes
     result.synthetic = all(name.startswith(SYNTHETIC_PREFIX) for name in read.participants)
     return result

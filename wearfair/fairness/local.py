@@ -1,6 +1,6 @@
 """The two sums of an audit, taken in memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from wearfair.fairness.counts import Rows, Sums, count, pool, tenth
 from wearfair.fairness.layout import Layout
+from wearfair.fairness.repeats import averaged
 from wearfair.fairness.result import Audit
 from wearfair.fairness.summary import summarise
 
@@ -15,8 +16,15 @@ MEMBERSHIPS = 10_000
 """Participants are taken about this many memberships of subgroups at a time, which bounds memory."""
 
 
-def audit_rows(layout: Layout, rows: Rows, *, positive: str | None = None) -> Audit:
-    """Audit rows that are sorted by participant."""
+def audit_rows(
+    layout: Layout, rows: Rows, *, positive: str | None = None, repeats: Sequence[Rows] = ()
+) -> Audit:
+    """Audit rows that are sorted by participant, averaged with any `repeats` of them from other seeds."""
+    pooled, second = averaged([_sums(layout, each) for each in (rows, *repeats)])
+    return summarise(layout, pooled, second, positive=positive)
+
+
+def _sums(layout: Layout, rows: Rows) -> tuple[Sums, Sums]:
     first: Sums = {}
     own_f1 = []
     for batch in _batches(layout, rows):
@@ -29,7 +37,7 @@ def audit_rows(layout: Layout, rows: Rows, *, positive: str | None = None) -> Au
     pooled["cutoff"] = ranked[: tenth(len(ranked)) + 1][-1]
     again = [counts] if len(own_f1) == 1 else (count(layout, batch) for batch in _batches(layout, rows))
     second = reduce(_add, (counts.deviations(pooled).total() for counts in again))
-    return summarise(layout, pooled, second, positive=positive)
+    return pooled, second
 
 
 def _add(total: Sums, part: Sums) -> Sums:

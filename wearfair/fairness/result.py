@@ -5,7 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from wearfair.fairness.glance import audit_glance
 from wearfair.fairness.layout import Control, Kind
+from wearfair.glance import Glance, Glanced
 
 Verdict = Literal[
     "better",
@@ -184,7 +186,7 @@ class LearningStage(BaseModel):
     change: Estimate
 
 
-class Audit(Summary):
+class Audit(Glanced, Summary):
     participants: int
     rows: int
     classes: list[str]
@@ -214,6 +216,9 @@ class Audit(Summary):
     synthetic: bool = False
     """Whether the participants are those of the generated cohort."""
     notes: list[str] = []
+
+    def _glance(self) -> Glance:
+        return audit_glance(self)
 
     @property
     def compared(self) -> bool:

@@ -23,8 +23,10 @@ from wearfair.data.samples import Columns, Samples, read_samples, read_with_hist
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
+from wearfair.glance import Glance, Glanced
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.fisher import fisher
+from wearfair.model.glance import model_glance
 from wearfair.model.inputs import Timelines
 from wearfair.model.learner import Learner, flattened
 from wearfair.model.network import forward
@@ -68,8 +70,8 @@ class Step(NamedTuple):
     memo: Tensor  # for `learn`
 
 
-@dataclass(frozen=True, eq=False)
-class Model:
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Glanced):
     manifest: Manifest
     trunk: Trunk
     heads: Tensor  # [clusters, members, trunk.head.size]
@@ -81,6 +83,9 @@ class Model:
     """It needs a baseline, and the manifest's label delay."""
     class_weights: NDArray[np.float32] | None = None
     """With which a single network was trained, and which its probabilities carry."""
+
+    def _glance(self) -> Glance:
+        return model_glance(self)
 
     @property
     def pretrained(self) -> "Model":

@@ -18,12 +18,15 @@ from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.fairness.audit import audit
 from wearfair.files import write_atomically
+from wearfair.glance import Glance, Glanced
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
+from wearfair.simulation.compare_glance import comparison_glance
 from wearfair.simulation.compare_trials import Trials, Variant
 from wearfair.simulation.folder import digest
 from wearfair.simulation.pooling import check_needs, unmet_need
 from wearfair.simulation.related import COMPARISON, ROWS, link_comparison
+from wearfair.simulation.seeds import checked_seeds
 from wearfair.strategies import OUR_INPUTS, STRATEGIES, strategy_named
 from wearfair.strategies.fedavg import FedAvg
 
@@ -39,7 +42,6 @@ USUAL = (
     "last-label",
     "commonest-label",
 )
-MOST_SEEDS = 100
 TABLE, PLOT, TRIALS = "comparison.csv", "comparison.svg", "trials"
 TRAINING = {"sums": "federated", "rows": "pooled", "attributes": "pooled, with attributes"}
 FIGURES = (
@@ -55,8 +57,8 @@ FIGURES = (
 BOUNDS = tuple(f"{name}_{end}" for name in ("change", *FIGURES) for end in ("low", "high"))
 
 
-@dataclass(frozen=True, eq=False)
-class Comparison:
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Glanced):
     table: pl.DataFrame
     """A row for each strategy, best F1 first: means over the seeds, on the 0 to 1 scale."""
     by_seed: pl.DataFrame
@@ -64,6 +66,9 @@ class Comparison:
     notes: list[str]
     findings: Sequence[Finding] = ()
     """What `wearfair check` says of the rows."""
+
+    def _glance(self) -> Glance:
+        return comparison_glance(self)
 
 
 def compare(
@@ -91,8 +96,7 @@ def compare(
         progress: Called with the number of trials, each one strategy on one fold, that are still to do.
     """
     settings = Settings.of(config).but(folds=folds, label_delay=label_delay, strategy=FedAvg.name)
-    if not 1 <= seeds <= MOST_SEEDS:
-        raise UserError(f"The number of seeds must be from 1 to {MOST_SEEDS}, but is {seeds}.")
+    checked_seeds(seeds)
     if settings.privacy.epsilon:
         raise UserError(
             "A privacy budget covers one run, not a comparison. Remove epsilon from the settings."
