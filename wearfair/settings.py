@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 import tomli_w
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import to_jsonable_python
 
 from wearfair.data.delay import Delay
@@ -14,6 +15,9 @@ from wearfair.files import faults, read_document
 from wearfair.sums.budget import Budget
 
 Width = Annotated[int, Field(ge=1, le=1024)]
+Hyperparameter = Annotated[
+    Any, AfterValidator(lambda value: value.item() if isinstance(value, np.generic) else value)
+]
 
 
 class Section(BaseModel):
@@ -161,6 +165,8 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     flare: FlareSettings = FlareSettings()
     wearer: WearerSettings = WearerSettings()
+    tuning: dict[str, dict[str, Hyperparameter]] = {}
+    """By the name of a method, its own hyperparameters. The method checks them."""
     availability: Availability = Availability()
     privacy: Privacy = Privacy()
     edges: dict[str, tuple[float, ...]] = {}
@@ -209,7 +215,8 @@ class Settings(Section):
             raise UserError(f"Invalid settings: {faults(error)}") from None
 
     def toml(self) -> str:
-        unused = set() if self.availability.pattern else {"availability"}
+        used = {"availability": self.availability.pattern, "tuning": self.tuning}
+        unused = {name for name in used if not used[name]}
         return tomli_w.dumps(self.model_dump(exclude_none=True, exclude=unused))
 
 

@@ -49,7 +49,7 @@ class Planted:
 
     def strategy(self, name, settings=SMALL, **tuning):
         kind = strategy_named(name, simulated=True)
-        kind = type(kind.__name__, (kind,), {"tuning": kind.tuning | tuning})
+        settings = settings.but(tuning={kind.method(): tuning})
         with Engine().grid(self.cohort, self.fold, settings) as grid:
             job = fold_job(grid, self.cohort, self.fold, settings, lambda event: None)
         return kind(replace(job, pool=pool_for(kind, self.cohort, self.fold)))

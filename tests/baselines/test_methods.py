@@ -10,11 +10,11 @@ from wearfair.model.losses import LOSSES
 from wearfair.model.model import Model
 from wearfair.model.network import Network, forward
 from wearfair.model.step import Batch, trainable
-from wearfair.strategies.baselines.george import subclasses
+from wearfair.strategies.baselines.george import George, subclasses
 from wearfair.strategies.baselines.gog import graph
-from wearfair.strategies.baselines.multicalibration import fit_patches, patched
+from wearfair.strategies.baselines.multicalibration import Multicalibration, fit_patches, patched
 from wearfair.strategies.baselines.pooled import pooled_rows, train_pooled
-from wearfair.strategies.baselines.reckoner import Refinement
+from wearfair.strategies.baselines.reckoner import Reckoner, Refinement
 from wearfair.strategies.baselines.reweighing import independent
 from wearfair.strategies.training import Objective, Trainer, new_trunk
 
@@ -121,7 +121,7 @@ def test_reckoner_splits_by_confidence_and_shares_what_the_unsure_network_knows(
     assert sure[obvious].mean() > unsure[obvious].mean() + 0.1
 
     def distance(sharing):
-        trainer = Refinement(job, trunk, high, low, sharing)
+        trainer = Refinement(job, trunk, high, low, Reckoner.tuning | {"sharing": sharing})
         for number in range(1, 11):
             trainer.round(number)
         return (trainer.heads - low).norm()
@@ -137,7 +137,7 @@ def test_reckoner_learns(planted, benign):
 
 def test_george_finds_a_hidden_subclass():
     hidden = np.arange(600) % 10 == 0
-    found = subclasses(np.random.default_rng(0).normal(5 * hidden[:, None], 1, (600, 8)), 10, 0)
+    found = subclasses(np.random.default_rng(0).normal(5 * hidden[:, None], 1, (600, 8)), George.tuning, 0)
     assert ((found == found[0]) == hidden).all()
 
 
@@ -149,7 +149,7 @@ def test_the_graph_of_gradients_joins_only_neighbours():
 def test_reweighing_gives_the_papers_weights():
     # The worked example of Kamiran and Calders: four of five men are hired, and two of five women.
     hired, man = torch.tensor([1, 1, 1, 1, 0, 0, 0, 1, 0, 1]), torch.tensor([1.0] * 5 + [0.0] * 5)
-    weights = independent(hired, torch.stack([man, 1 - man], 1))
+    weights = independent(hired, torch.stack([man, 1 - man], 1), passes=1)
     torch.testing.assert_close(weights[[0, 4, 5, 7]], torch.tensor([0.75, 2, 2 / 3, 1.5]))
 
 
@@ -181,8 +181,9 @@ def test_multicalibration_mends_errors_that_cancel_between_clusters():
         torch.bernoulli(truth, generator=generator).long(),
         torch.stack([1 - said, said], 1),
     )
-    patches = fit_patches(probabilities[:6000], cluster[:6000], labels[:6000], torch.ones(6000), 0.05)
-    assert (patched(probabilities, cluster, patches)[:, 1] - truth)[6000:].abs().mean() < 0.04
+    tuning = Multicalibration.tuning | {"tolerance": 0.05}
+    patches = fit_patches(probabilities[:6000], cluster[:6000], labels[:6000], torch.ones(6000), **tuning)
+    assert (patched(probabilities, cluster, patches, tuning["bins"])[:, 1] - truth)[6000:].abs().mean() < 0.04
 
 
 def test_multicalibration_leaves_a_calibrated_model_much_as_it_was(planted, benign):

@@ -46,9 +46,9 @@ def trained(name, kind="threshold", **tuning):
     roles = ["training"] * 24 + ["validation"] * 6 + ["held_out"] * 10
     fold = Fold.of(0, dict(zip(cohort.samples.participants, roles, strict=True)), cohort.samples)
     strategy = strategy_named(name, simulated=True)
-    strategy = type(strategy.__name__, (strategy,), {"tuning": strategy.tuning | tuning})
+    settings = SMALL.but(tuning={strategy.method(): tuning})
     with Engine().grid(cohort, fold, SMALL) as grid:
-        predict = strategy(fold_job(grid, cohort, fold, SMALL, lambda event: None)).predictor()
+        predict = strategy(fold_job(grid, cohort, fold, settings, lambda event: None)).predictor()
     return lambda samples: predict(samples, None), cohort.samples.select(fold.members("held_out"))
 
 

@@ -15,7 +15,8 @@ from flwr.app import Context, Message, RecordDict
 
 from wearfair.client.connection import stay_connected
 from wearfair.client.data_files import Files
-from wearfair.client.phone import app, data_files, keep_faults_private, log_sent
+from wearfair.client.phone import app, data_files, log_sent
+from wearfair.client.secure import keep_faults_private
 from wearfair.errors import UserError
 from wearfair.files import locked
 from wearfair.study.protocol import Problem

@@ -13,13 +13,13 @@ from functools import cache
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from flwr.app import Context, Error, Message, RecordDict
+from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
 from wearfair.client.app import client_app, read_request
 from wearfair.client.data_files import DataFiles, Files
 from wearfair.client.node import Node
-from wearfair.client.secure import secure_mod
+from wearfair.client.secure import keep_faults_private, secure_mod
 from wearfair.files import link_atomically, write_atomically
 from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.study.kit import Kit, digest_files
@@ -85,15 +85,6 @@ def _describe(message: Message, reply: Message) -> dict[str, object]:
         "figures": figures,
         "bytes": size,
     }
-
-
-def keep_faults_private(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """An exception's text may quote a row, so it goes to the owner and not to the server."""
-    try:
-        return call_next(message, context)
-    except Exception:
-        log.exception("Could not answer a %r message.", message.metadata.message_type)
-        return Message(Error(0, "the node failed; its own log says why"), reply_to=message)
 
 
 def _choose_rows(message: Message, context: Context, call_next: ClientAppCallable) -> Message:

@@ -1,13 +1,17 @@
-"""The mod that stands between a node's tasks and the network, and lets nothing out unmasked."""
+"""The mods that stand between a node's tasks and the network, and let nothing out unmasked."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable, Mod
 
+from wearfair.model.registry import UnknownName
 from wearfair.sums.masks import Holder, Refusal, Unmasking, Unopened, mask
 from wearfair.sums.task import HELLO, SUM, unpack_sum
+
+log = logging.getLogger("wearfair")
 
 
 def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
@@ -35,9 +39,24 @@ def secure_mod(load_holder: Callable[[Context], Holder]) -> Mod:
         except Unopened as unopened:
             return _reply(message, "masks", unopened=unopened.places)
         except Refusal as refusal:
-            return Message(Error(0, f"refused: {refusal}"), reply_to=message)
+            return _refused(message, refusal)
 
     return mod
+
+
+def keep_faults_private(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    """An exception's text may quote a row, so it goes to the owner and not to the server."""
+    try:
+        return call_next(message, context)
+    except (Refusal, UnknownName) as refusal:  # which name only what was asked for, and what is installed
+        return _refused(message, refusal)
+    except Exception:
+        log.exception("Could not answer a %r message.", message.metadata.message_type)
+        return Message(Error(0, "the node failed; its own log says why"), reply_to=message)
+
+
+def _refused(message: Message, reason: Exception) -> Message:
+    return Message(Error(0, f"refused: {reason}"), reply_to=message)
 
 
 def _reply(message: Message, name: str, **fields: Any) -> Message:

@@ -1,6 +1,7 @@
 """Things that are looked up by name: ours, those that packages install, and those set in this process."""
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any, TypeVar
 
@@ -33,6 +34,14 @@ class Registry(MutableMapping[str, T]):
     @property
     def installed(self) -> EntryPoints:
         return entry_points(group=self.group)
+
+    def importable(self) -> dict[str, T]:
+        """Everything but the entry points that are broken, which need trouble only whoever names them."""
+        found = {}
+        for name in self:
+            with suppress(UserError):
+                found[name] = self[name]
+        return found
 
     def __getitem__(self, name: str) -> T:
         for known in (self.registered, self.ours, self._imported):

@@ -1,8 +1,9 @@
 """Strategies side by side: the same folds and seeds, each against the same FedAvg baseline."""
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from statistics import median
@@ -27,8 +28,11 @@ from wearfair.simulation.folder import digest
 from wearfair.simulation.pooling import check_needs, unmet_need
 from wearfair.simulation.related import COMPARISON, ROWS, link_comparison
 from wearfair.simulation.seeds import checked_seeds
-from wearfair.strategies import OUR_INPUTS, STRATEGIES, strategy_named
+from wearfair.strategies import OUR_INPUTS, STRATEGIES, name_of, strategy_named
+from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.fedavg import FedAvg
+
+Named = str | type[SumStrategy]
 
 USUAL = (
     "flare",
@@ -42,7 +46,7 @@ USUAL = (
     "last-label",
     "commonest-label",
 )
-TABLE, PLOT, TRIALS = "comparison.csv", "comparison.svg", "trials"
+TABLE, PLOT, SETTINGS, TRIALS = "comparison.csv", "comparison.svg", "comparison.toml", "trials"
 TRAINING = {"sums": "federated", "rows": "pooled", "attributes": "pooled, with attributes"}
 FIGURES = (
     "f1",
@@ -66,6 +70,8 @@ class Comparison(Glanced):
     notes: list[str]
     findings: Sequence[Finding] = ()
     """What `wearfair check` says of the rows."""
+    settings: Settings = field(default_factory=Settings)
+    """With every hyperparameter of every strategy in the table."""
 
     def _glance(self) -> Glance:
         return comparison_glance(self)
@@ -75,7 +81,7 @@ def compare(
     data: Source | None = None,
     *,
     attributes: Source | None = None,
-    strategies: str | Sequence[str] | None = None,
+    strategies: Named | Sequence[Named] | None = None,
     seeds: int = 3,
     folds: int | None = None,
     num_clients: int | None = None,
@@ -88,8 +94,8 @@ def compare(
     """Score strategies on held-out participants. The arguments are `wearfair compare`'s options.
 
     Args:
-        strategies: Names, or "all". FedAvg is always among them, as the baseline. The default is Flare,
-            its paper's form and boosting, and with a label delay the methods that use known labels.
+        strategies: Names or classes, or "all". FedAvg is always among them, as the baseline. The default is
+            Flare, its paper's form and boosting, and with a label delay the methods that use known labels.
         seeds: How many, counting up from the seed of the settings. Each has its own folds.
         out: The folder for the table, page, plot and finished folds. A later call resumes from it, and
             its table keeps the strategies that are there for the same data, settings and seeds.
@@ -136,6 +142,7 @@ def _write(result: Comparison, cohort: Cohort, out: Path) -> None:
     from wearfair.report.comparison import write_page, write_plot  # matplotlib takes half a second to import
 
     write_table(result.table.with_columns(pl.col(pl.Float64).round(5)), out / TABLE)
+    write_atomically(out / SETTINGS, result.settings.toml())
     write_plot(result.table, result.by_seed, result.description, out / PLOT)
     write_atomically(out / ROWS, rows := digest(cohort.samples))
     write_page(
@@ -184,26 +191,33 @@ def _check_folder(folder: Path) -> None:
         raise UserError(f"{folder} is in use, and not by an earlier comparison. Name a new or empty folder.")
 
 
-def _variants(strategies: str | Sequence[str] | None, cohort: Cohort, settings: Settings) -> list[Variant]:
+def _variants(
+    strategies: Named | Sequence[Named] | None, cohort: Cohort, settings: Settings
+) -> list[Variant]:
     """The baseline first. The default and "all" leave out those whose needs the cohort doesn't meet."""
-    usable = {name: kind for name, kind in STRATEGIES.items() if not unmet_need(kind, cohort)}
     if strategies is None:
-        strategies = [name for name in USUAL if name in usable]
-    given = strategies if isinstance(strategies, str) else ",".join(strategies)
+        strategies = [name for name in USUAL if not unmet_need(STRATEGIES[name], cohort)]
+    if isinstance(strategies, str) or not isinstance(strategies, Iterable):
+        strategies = [strategies]
     names = [FedAvg.name]
-    for name in given.lower().replace(",", " ").split():
-        if name.split("+")[0] == "all":
-            names += [
-                name.replace("all", each, 1) if kind.published else each for each, kind in usable.items()
-            ]
-        else:
-            names.append(name)
+    for given in strategies:
+        for word in given.replace(",", " ").split() if isinstance(given, str) else [name_of(given)]:
+            name = word if word.removesuffix(OUR_INPUTS) in STRATEGIES else word.lower()
+            names += _all(name.removeprefix("all"), cohort) if name.split("+")[0] == "all" else [name]
     variants = [
         Variant(name, strategy_named(name, simulated=True), settings) for name in dict.fromkeys(names)
     ]
     for variant in variants:
         check_needs(variant.strategy, cohort, settings)
     return variants
+
+
+def _all(suffix: str, cohort: Cohort) -> Iterator[str]:
+    """Someone else's strategy that can't be loaded is an error only where it is named."""
+    for name in STRATEGIES:
+        with suppress(UserError):
+            if not unmet_need(kind := strategy_named(name, simulated=True), cohort):
+                yield name + suffix if kind.published else name
 
 
 def _comparison(trials: Trials, variants: Sequence[Variant], seeds: Sequence[int]) -> Comparison:
@@ -246,4 +260,7 @@ def _comparison(trials: Trials, variants: Sequence[Variant], seeds: Sequence[int
             "The cohort is synthetic: these figures show that the methods run, not how good they are."
         )
     ranked = table.sort("f1", descending=True, nulls_last=True, maintain_order=True)
-    return Comparison(ranked, by_seed, str(cohort), notes, cohort.findings())
+    settings = variants[0].settings
+    for variant in variants:
+        settings = variant.strategy.spelled_out(settings)
+    return Comparison(ranked, by_seed, str(cohort), notes, cohort.findings(), settings)

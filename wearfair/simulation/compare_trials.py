@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType
 from typing import Literal
 
 import numpy as np
@@ -23,6 +22,7 @@ from wearfair.model.losses import LOSSES
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.engine import Engine, fold_job
+from wearfair.simulation.fingerprint import fingerprint
 from wearfair.simulation.folder import digest
 from wearfair.simulation.folds import Fold, make_folds
 from wearfair.simulation.pooling import attributes_for
@@ -79,7 +79,12 @@ class Trials:
         yield (left := sum(len(missing) for missing, _, _ in work))
         self.folder.mkdir(parents=True, exist_ok=True)
         parallel = workers(max(1, min(cores, len(work))), return_as="generator_unordered")
-        for done in parallel(delayed(self._train)(*piece) for piece in work):
+        # Files are named here, since a worker has only a copy of any code from a script.
+        calls = [
+            delayed(self._train)([(self._path(each, seed, fold), each) for each in missing], seed, fold)
+            for missing, seed, fold in work
+        ]
+        for done in parallel(calls):
             yield (left := left - done)
 
     def folds(self, variant: Variant, seed: int) -> list[Fold]:
@@ -113,8 +118,9 @@ class Trials:
         decisive = [
             self._data,
             strategy.name,
-            strategy.tuning,
-            _outside_code(strategy),
+            fingerprint(strategy.tuned(settings)),
+            fingerprint(strategy),
+            self._losses,
             settings.model_dump(
                 include={"seed", "folds", "inputs", "network", "training", "flare", "wearer"}
             ),
@@ -130,15 +136,22 @@ class Trials:
         timing = delay and (delay, hashlib.sha256(due_rows(samples, delay).data).hexdigest())
         return code_digest(), timing, digest(samples), samples.participants, samples.features, samples.classes
 
+    @cached_property
+    def _losses(self) -> str:
+        """Which of them a strategy will name is known only once it runs."""
+        return fingerprint(
+            {name: loss for name, loss in LOSSES.importable().items() if loss is not LOSSES.ours.get(name)}
+        )
+
     def _path(self, variant: Variant, seed: int, fold: Fold) -> Path:
         return self.folder / f"{self.key(variant, seed)}-{fold.number}.json"
 
-    def _train(self, variants: Sequence[Variant], seed: int, fold: Fold) -> int:
+    def _train(self, variants: Sequence[tuple[Path, Variant]], seed: int, fold: Fold) -> int:
         journal = Journal(room=REMEMBERED_BYTES)  # strategies that begin alike share that work
         with threadpool_limits(1):
-            for variant in variants:
+            for path, variant in variants:
                 trial = self._trial(variant.strategy, variant.settings.but(seed=seed), fold, journal)
-                write_atomically(self._path(variant, seed, fold), trial.model_dump_json())
+                write_atomically(path, trial.model_dump_json())
         return len(variants)
 
     def _trial(
@@ -172,16 +185,3 @@ def code_digest() -> str:
         if file.relative_to(root).parts[0] not in ("cli", "report", "study", "server"):
             hasher.update(file.read_bytes())
     return hasher.hexdigest()
-
-
-def _outside_code(strategy: type[SumStrategy]) -> list[str]:
-    """A user's own strategy and losses, which may be typed into a notebook and so have no file."""
-    members = (member for kind in strategy.__mro__ for member in vars(kind).values())
-    functions = [each for each in (*members, *LOSSES.values()) if isinstance(each, FunctionType)]
-    outside = [each for each in functions if each.__module__.partition(".")[0] not in ("wearfair", "flwr")]
-    return [_instructions(function.__code__) for function in outside]
-
-
-def _instructions(code: CodeType) -> str:
-    constants = (_instructions(each) if isinstance(each, CodeType) else repr(each) for each in code.co_consts)
-    return " ".join([code.co_code.hex(), *code.co_names, *constants])

@@ -7,7 +7,7 @@ from wearfair.errors import UserError
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
-from wearfair.strategies import strategy_named
+from wearfair.strategies import check_tuning, strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.pool import Pool
 
@@ -22,6 +22,7 @@ def unmet_need(strategy: type[SumStrategy], cohort: Cohort) -> str | None:
 
 
 def check_needs(strategy: type[SumStrategy], cohort: Cohort, settings: Settings) -> None:
+    check_tuning(settings)
     if need := unmet_need(strategy, cohort):
         raise UserError(f"{strategy.name} {need}")
     if strategy.needs != "sums" and settings.privacy.secure:

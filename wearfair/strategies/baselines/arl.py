@@ -12,6 +12,7 @@ from wearfair.model.trunk import Trunk
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import Objective, Trainer, best_model, new_trunk
+from wearfair.strategies.tuning import Fraction, Positive
 from wearfair.sums.federation import Total
 from wearfair.tasks.training import Train
 
@@ -19,6 +20,7 @@ from wearfair.tasks.training import Train
 class AdversarialReweighting(Baseline):
     name = "arl"
     tuning: ClassVar[dict[str, Any]] = {"warm_up": 0.25, "speed": 1.0}
+    limits: ClassVar[dict[str, Any]] = {"warm_up": Fraction, "speed": Positive}
 
     def fit(self) -> Model:
         return best_model(AdversarialTrainer(self.job, new_trunk(self.job), self.tuning))

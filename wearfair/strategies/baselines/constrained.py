@@ -12,12 +12,14 @@ from wearfair.model.step import Batch
 from wearfair.strategies.baselines.pooled import pooled_rows, subgroups, train_pooled
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.training import new_trunk
+from wearfair.strategies.tuning import NotNegative
 
 
 class Constrained(Baseline):
     name = "constrained"
     needs = "attributes"
     tuning: ClassVar[dict[str, Any]] = {"penalty": 2.0}
+    limits: ClassVar[dict[str, Any]] = {"penalty": NotNegative}
 
     def fit(self) -> Model:
         trunk = new_trunk(self.job)

@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 from wearfair.model.model import Model
 from wearfair.strategies.baselines.shared import Baseline, last_weights
 from wearfair.strategies.training import Objective, new_trunk, train_network
+from wearfair.strategies.tuning import Fraction, Positive
 
 
 class Distillation(Baseline):
     name = "distillation"
     tuning: ClassVar[dict[str, Any]] = {"alpha": 0.5, "temperature": 2.0}
+    limits: ClassVar[dict[str, Any]] = {"alpha": Fraction, "temperature": Positive}
 
     def fit(self) -> Model:
         trunk = new_trunk(self.job)

@@ -8,4 +8,4 @@ from wearfair.strategies.baselines.fine_tuning import FineTuning
 
 class Ditto(FineTuning):
     name = "ditto"
-    tuning: ClassVar[dict[str, Any]] = {"rate": 0.03, "halving": 20, "recency": 16, "lambda": 0.1}
+    tuning: ClassVar[dict[str, Any]] = {"lambda": 0.1}

@@ -7,14 +7,16 @@ from typing import Any, ClassVar
 from wearfair.strategies.baselines.personalised import Personalised, fine_tuned
 from wearfair.strategies.pool import Predictor
 from wearfair.strategies.training import Objective
+from wearfair.strategies.tuning import Count, Positive
 
 
 class FedRep(Personalised):
     name = "fedrep"
     tuning: ClassVar[dict[str, Any]] = {
         **{"share": 0.125, "batch": 64, "server_rate": 0.002, "head_steps": 3, "head_rate": 0.1},
-        **{"rate": 0.1, "halving": 100, "recency": 2, "lambda": 0.5},
+        **{"rate": 0.1, "halving": 100, "recency": 2, "replay": 16, "lambda": 0.5},
     }
+    limits: ClassVar[dict[str, Any]] = {"head_steps": Count, "head_rate": Positive}
 
     def predictor(self) -> Predictor:
         fedavg, class_weights = self.fedavg()

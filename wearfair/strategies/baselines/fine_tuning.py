@@ -9,7 +9,7 @@ from wearfair.strategies.pool import Predictor
 
 class FineTuning(Personalised):
     name = "fine-tuning"
-    tuning: ClassVar[dict[str, Any]] = {"rate": 0.03, "halving": 20, "recency": 16}
+    tuning: ClassVar[dict[str, Any]] = {"rate": 0.03, "halving": 20, "recency": 16, "replay": 16}
 
     def predictor(self) -> Predictor:
         model, class_weights = self.fedavg()

@@ -2,6 +2,7 @@
 ordinary model, then train afresh by Group DRO over those clusters."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,11 @@ from numpy.typing import NDArray
 
 from wearfair.model.model import Model
 from wearfair.model.network import forward
-from wearfair.strategies.baselines.group_dro import FEWEST_ROWS, train_robustly
+from wearfair.strategies.baselines.group_dro import FEWEST_ROWS, GroupDro, train_robustly
 from wearfair.strategies.baselines.pooled import pooled_rows
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.training import Objective, new_trunk, train_network
+from wearfair.strategies.tuning import Count
 
 SAMPLE = 500
 """The rows of a class to which its mixtures are fitted."""
@@ -22,7 +24,13 @@ SAMPLE = 500
 class George(Baseline):
     name = "george"
     needs = "rows"
-    tuning: ClassVar[dict[str, Any]] = {"most_clusters": 10, "step": 0.01}
+    tuning: ClassVar[dict[str, Any]] = {
+        "most_clusters": 10,
+        "components": 2,
+        "step": 0.01,
+        "fewest_rows": FEWEST_ROWS,
+    }
+    limits: ClassVar[dict[str, Any]] = {**GroupDro.limits, "most_clusters": Count, "components": Count}
 
     def fit(self) -> Model:
         trunk = new_trunk(self.job)
@@ -32,27 +40,31 @@ class George(Baseline):
         cluster = torch.zeros_like(rows.labels)
         for label in np.unique(rows.labels.numpy()).tolist():
             own = rows.labels == label
-            found = subclasses(
-                hidden[own].double().numpy(), self.tuning["most_clusters"], self.job.seed("george")
-            )
+            found = subclasses(hidden[own].double().numpy(), self.tuning, self.job.seed("george"))
             cluster[own] = torch.from_numpy(found)
         within = torch.nn.functional.one_hot(cluster).float()
-        return train_robustly(self.job, trunk, rows, within, self.tuning["step"])
+        return train_robustly(self.job, trunk, rows, within, self.tuning)
 
 
-def subclasses(points: NDArray[np.float64], most: int, seed: int) -> NDArray[np.int64]:
-    """[points]: the Gaussian mixture, on two principal components, with the best mean silhouette."""
+def subclasses(points: NDArray[np.float64], tuning: Mapping[str, Any], seed: int) -> NDArray[np.int64]:
+    """[points]: the Gaussian mixture, on the first principal `components`, with the best mean silhouette."""
     from sklearn.metrics import silhouette_samples
     from sklearn.mixture import GaussianMixture
 
     drawn = np.random.default_rng(seed).permutation(len(points))[:SAMPLE]
-    plane = points @ np.linalg.svd(points[drawn] - points[drawn].mean(0), full_matrices=False).Vh[:2].T
+    plane = (
+        points
+        @ np.linalg.svd(points[drawn] - points[drawn].mean(0), full_matrices=False)
+        .Vh[: tuning["components"]]
+        .T
+    )
+    most, fewest = tuning["most_clusters"], tuning["fewest_rows"]
     best, cluster = -1.0, np.zeros(len(points), np.int64)
-    for components in range(2, min(most, len(points) // FEWEST_ROWS) + 1):
+    for components in range(2, min(most, len(points) // fewest, len(drawn) - 1) + 1):
         with warnings.catch_warnings(action="ignore"):  # of repeated points, and of slow convergence
             found = GaussianMixture(components, random_state=seed).fit(plane[drawn]).predict(plane)
         # A cluster that is too small for Group DRO would drop out of training.
-        if np.bincount(found, minlength=components).min() < FEWEST_ROWS or np.ptp(found[drawn]) == 0:
+        if np.bincount(found, minlength=components).min() < fewest or np.ptp(found[drawn]) == 0:
             continue
         silhouettes = silhouette_samples(plane[drawn], found[drawn])
         score = float(np.mean([silhouettes[found[drawn] == own].mean() for own in np.unique(found[drawn])]))

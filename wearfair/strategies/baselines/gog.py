@@ -1,9 +1,10 @@
 """Graph of Gradients (Luo et al., "Fairness without demographics through learning graph of gradients", 2025):
 an adversary weights rows by one graph convolution, over the rows whose last-layer gradients are nearest."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from wearfair.model.model import Model
@@ -12,12 +13,14 @@ from wearfair.model.step import Batch
 from wearfair.strategies.baselines.pooled import BLOCK, pooled_rows, train_pooled
 from wearfair.strategies.baselines.shared import Baseline
 from wearfair.strategies.training import new_trunk
+from wearfair.strategies.tuning import Count
 
 
 class GraphOfGradients(Baseline):
     name = "gog"
     needs = "rows"
     tuning: ClassVar[dict[str, Any]] = {"neighbours": 3, "hidden": 16}
+    limits: ClassVar[dict[str, Any]] = {"neighbours": Annotated[int, Field(ge=0, lt=BLOCK)], "hidden": Count}
 
     def fit(self) -> Model:
         trunk = new_trunk(self.job)

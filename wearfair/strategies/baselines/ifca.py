@@ -17,16 +17,19 @@ from wearfair.strategies.baselines.pooled import encoded
 from wearfair.strategies.optimiser import ServerOptimiser
 from wearfair.strategies.pool import Predictor
 from wearfair.strategies.training import Objective
-
-FIRST_SPREAD = 0.1
-"""Clusters begin near the shared model, and just far enough apart for participants to choose differently."""
+from wearfair.strategies.tuning import Count, NotNegative
 
 
 class Ifca(Personalised):
     name = "ifca"
     tuning: ClassVar[dict[str, Any]] = {
         **{"clusters": 32, "share": 0.375, "batch": 64, "server_rate": 0.015},
-        **{"sharpness": 2.0, "head_start": 0.75},
+        **{"sharpness": 2.0, "head_start": 0.75, "first_spread": 0.1},
+    }
+    limits: ClassVar[dict[str, Any]] = {
+        "clusters": Count,
+        "sharpness": NotNegative,
+        "first_spread": NotNegative,
     }
 
     def predictor(self) -> Predictor:
@@ -36,7 +39,8 @@ class Ifca(Personalised):
         offsets = Network((latent, self.tuning["clusters"] * classes))
         trainer = self.further_training(model, Objective("best_cluster", auxiliary=offsets))
         start = trainer.optimiser.weights
-        start[..., network.size :] *= FIRST_SPREAD
+        # Clusters begin near the shared model, just far enough apart for participants to choose differently.
+        start[..., network.size :] *= self.tuning["first_spread"]
         trainer.optimiser = ServerOptimiser(trainer.job.settings.training, start, start)
         list(trainer.rounds())
         clusters = offsets.layers(trainer.optimiser.smoothed[0, :, network.size :])

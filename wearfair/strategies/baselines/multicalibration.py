@@ -17,17 +17,18 @@ from wearfair.strategies.baselines.shared import Unsaveable
 from wearfair.strategies.flare.clustering import find_clusters
 from wearfair.strategies.pool import Predictor
 from wearfair.strategies.training import Objective, new_trunk, train_network
-
-BINS = 10
-MOST_PASSES = 20
-FEWEST_ROWS = 25
+from wearfair.strategies.tuning import Count, NotNegative
 
 
 class Multicalibration(Unsaveable):
     name = "multicalibration"
     needs = "rows"
     unsaveable = "its table of corrections has no place in a model's files"
-    tuning: ClassVar[dict[str, Any]] = {"tolerance": 0.1}
+    tuning: ClassVar[dict[str, Any]] = {"tolerance": 0.1, "bins": 10, "most_passes": 20, "fewest_rows": 25}
+    limits: ClassVar[dict[str, Any]] = {
+        "tolerance": NotNegative,
+        **dict.fromkeys(("bins", "most_passes", "fewest_rows"), Count),
+    }
 
     def predictor(self) -> Predictor:
         job = self.job
@@ -37,40 +38,50 @@ class Multicalibration(Unsaveable):
         rows = pooled_rows(job, trunk.inputs, "training", "validation")
         # Calibrating under the class weights keeps what those did for macro F1.
         weights = class_weights(job, rows.labels)
-        patches = fit_patches(*model.forward(rows.inputs), rows.labels, weights, self.tuning["tolerance"])
+        patches = fit_patches(*model.forward(rows.inputs), rows.labels, weights, **self.tuning)
 
         def predict(samples: Samples, _: pl.DataFrame | None) -> NDArray[Any]:
-            return patched(*model.forward(encoded(trunk.inputs, samples)), patches).numpy()
+            return patched(
+                *model.forward(encoded(trunk.inputs, samples)), patches, self.tuning["bins"]
+            ).numpy()
 
         return predict
 
 
 def fit_patches(
-    probabilities: Tensor, cluster: Tensor, labels: Tensor, weights: Tensor, tolerance: float
+    probabilities: Tensor,
+    cluster: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+    *,
+    tolerance: float,
+    bins: int,
+    most_passes: int,
+    fewest_rows: int,
 ) -> list[Tensor]:
-    """For each pass, the shift [clusters × BINS, classes] of each cell."""
+    """For each pass, the shift [clusters × bins, classes] of each cell."""
     truth = torch.nn.functional.one_hot(labels, probabilities.shape[1])
-    empty, patches = torch.zeros((int(cluster.max()) + 1) * BINS, truth.shape[1]), []
-    for _ in range(MOST_PASSES):
-        cell = _cells(probabilities, cluster)
+    empty, patches = torch.zeros((int(cluster.max()) + 1) * bins, truth.shape[1]), []
+    for _ in range(most_passes):
+        cell = _cells(probabilities, cluster, bins)
         rows, mass, error = (
             empty.scatter_add(0, cell, values.expand_as(cell))
             for values in (torch.ones(1, 1), weights[:, None], weights[:, None] * (truth - probabilities))
         )
-        patch = torch.where((rows >= FEWEST_ROWS) & (error.abs() > tolerance * mass), error / mass, 0)
+        patch = torch.where((rows >= fewest_rows) & (error.abs() > tolerance * mass), error / mass, 0)
         if not patch.any():
             break
         patches.append(patch)
-        probabilities = patched(probabilities, cluster, [patch])
+        probabilities = patched(probabilities, cluster, [patch], bins)
     return patches
 
 
-def patched(probabilities: Tensor, cluster: Tensor, patches: Iterable[Tensor]) -> Tensor:
+def patched(probabilities: Tensor, cluster: Tensor, patches: Iterable[Tensor], bins: int) -> Tensor:
     for patch in patches:
-        probabilities = (probabilities + patch.gather(0, _cells(probabilities, cluster))).clamp(1e-6, 1)
+        probabilities = (probabilities + patch.gather(0, _cells(probabilities, cluster, bins))).clamp(1e-6, 1)
         probabilities = probabilities / probabilities.sum(1, keepdim=True)
     return probabilities
 
 
-def _cells(probabilities: Tensor, cluster: Tensor) -> Tensor:
-    return cluster[:, None] * BINS + (probabilities * BINS).long().clamp(max=BINS - 1)
+def _cells(probabilities: Tensor, cluster: Tensor, bins: int) -> Tensor:
+    return cluster[:, None] * bins + (probabilities * bins).long().clamp(max=bins - 1)

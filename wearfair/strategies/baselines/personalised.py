@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from wearfair.data.delay import KnownLabels
@@ -18,8 +19,8 @@ from wearfair.model.step import step, trainable
 from wearfair.strategies.baselines.pooled import encoded
 from wearfair.strategies.baselines.shared import Unsaveable
 from wearfair.strategies.training import Objective, Trainer, best_model, new_trunk
+from wearfair.strategies.tuning import NotNegative, Positive
 
-BATCH = 16
 ROWS_AT_ONCE = 256
 """Each row that is predicted holds a copy of its wearer's networks."""
 
@@ -29,6 +30,11 @@ class Personalised(Unsaveable):
 
     unsaveable = "each wearer ends with a model of their own"
     needs_delay = True
+    limits: ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(("rate", "lambda", "share"), NotNegative),
+        **dict.fromkeys(("halving", "recency", "server_rate"), Positive),
+        **dict.fromkeys(("replay", "batch"), Annotated[int, Field(ge=1, le=4096)]),
+    }
 
     def fedavg(self) -> tuple[Model, Tensor]:
         """The baseline's model, and the weight [classes] that its training gave to each class."""
@@ -54,7 +60,7 @@ def fine_tuned(
 ) -> NDArray[np.float32]:
     """Probabilities [rows, classes], each from the wearer's own copy of `model` as it stands at that time.
 
-    For each label that becomes known, the copy takes one step of SGD on a batch of the rows known so far.
+    For each label that becomes known, the copy takes one step of SGD on `replay` of the rows known so far.
     The `rate` has fallen to half after `halving` labels. A `recency` of 1 replays all those rows alike, and
     more favours the newer. `lambda` pulls the copy back towards `model`.
     """
@@ -74,11 +80,11 @@ def fine_tuned(
     own, labels = shared.repeat(len(wearers), 1, 1), torch.from_numpy(samples.y)
 
     probabilities = torch.empty(len(known), whole.widths[-1])
-    queue, random = known.argsort(), np.random.default_rng(0)
+    queue, random, replay = known.argsort(), np.random.default_rng(0), tuning["replay"]
     for count, (start, stop) in enumerate(pairwise([0, *np.bincount(known).cumsum()])):
         if count:
             learning, rate = own[: np.sum(most >= count)], tuning["rate"] / (1 + count / tuning["halving"])
-            shares = ((np.arange(BATCH) + random.random()) / BATCH) ** (1 / tuning["recency"])
+            shares = ((np.arange(replay) + random.random()) / replay) ** (1 / tuning["recency"])
             rows = labelled[first[: len(learning), None] + (shares * count).astype(np.int64)]
             _learn(network, learning, hidden[rows], labels[rows], class_weights, rate)
             # The penalty's exact step, which unlike its gradient can't overshoot.

@@ -1,0 +1,1 @@
+"""Flare in an ordinary Flower app."""
