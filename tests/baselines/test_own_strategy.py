@@ -94,6 +94,19 @@ def test_a_run_saves_every_hyperparameter_of_a_class_that_it_is_given(frames, tm
     assert (saved.strategy, saved.tuning) == ("mine", {"mine": {"mu": 1.0, "spare": 4}})
 
 
+def test_a_class_may_keep_notes_on_itself_as_it_trains(frames):
+    class Noting(FedProx):
+        name = "noting"
+        seen: ClassVar = []
+
+        def fit(self):
+            self.seen.append(self.tuning["mu"])
+            return super().fit()
+
+    assert len(wearfair.compare(frames[0], strategies=Noting, seeds=1, config=QUICK).table) == 2
+    assert Noting.seen == [1.0]
+
+
 def test_only_the_method_whose_hyperparameter_changed_is_trained_again(frames, tmp_path):
     def trained(**changes):
         left, config = [], QUICK.but(**changes)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
@@ -60,6 +60,8 @@ class Trials:
 
     cohort: Cohort
     folder: Path
+    _code: dict[type, str] = field(default_factory=dict)
+    """Each strategy as it was first seen, since training may change what its class holds."""
 
     def run(self, variants: Sequence[Variant], seeds: Sequence[int]) -> Iterator[int]:
         """Train whatever is missing, on every core. Yields the number of trials that are still to do."""
@@ -119,7 +121,7 @@ class Trials:
             self._data,
             strategy.name,
             fingerprint(strategy.tuned(settings)),
-            fingerprint(strategy),
+            self._code.setdefault(strategy, fingerprint(strategy)),
             self._losses,
             settings.model_dump(
                 include={"seed", "folds", "inputs", "network", "training", "flare", "wearer"}

@@ -52,12 +52,8 @@ def subclasses(points: NDArray[np.float64], tuning: Mapping[str, Any], seed: int
     from sklearn.mixture import GaussianMixture
 
     drawn = np.random.default_rng(seed).permutation(len(points))[:SAMPLE]
-    plane = (
-        points
-        @ np.linalg.svd(points[drawn] - points[drawn].mean(0), full_matrices=False)
-        .Vh[: tuning["components"]]
-        .T
-    )
+    axes = np.linalg.svd(points[drawn] - points[drawn].mean(0), full_matrices=False).Vh
+    plane = points @ axes[: tuning["components"]].T
     most, fewest = tuning["most_clusters"], tuning["fewest_rows"]
     best, cluster = -1.0, np.zeros(len(points), np.int64)
     for components in range(2, min(most, len(points) // fewest, len(drawn) - 1) + 1):
