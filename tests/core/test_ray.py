@@ -8,12 +8,17 @@ import sys
 
 
 def on_two_nodes():
+    from wearfair.model.losses import LOSSES
     from wearfair.settings import Settings
     from wearfair.simulation.cohort import load_cohort
     from wearfair.simulation.engine import Engine, fold_job, train_fold
     from wearfair.simulation.folds import make_folds
     from wearfair.simulation.ray_grid import private_environment
     from wearfair.strategies.flare import Flare
+
+    # The workers know this loss only if what is registered here reaches them, after a restart too.
+    ours = LOSSES["pretraining"]
+    LOSSES["pretraining"] = lambda batch: ours(batch) + batch.cross_entropy.square()
 
     cohort = load_cohort(participants=20)
     fold = make_folds(cohort.samples, 1, 0)[0]

@@ -5,14 +5,14 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
-from flwr.app import Context, Message
+from flwr.app import Context
 from flwr.serverapp import Grid
 
 from wearfair.data.delay import chosen
@@ -35,6 +35,7 @@ from wearfair.study.protocol import MAX_MESSAGE
 from wearfair.sums.federation import Federation, NoSum, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
+from wearfair.sums.quick_grid import QuickPollingGrid
 from wearfair.sums.roster import Roster
 
 log = logging.getLogger("wearfair")
@@ -213,25 +214,6 @@ class StudyRunner:
         return self._register[1]
 
 
-class _QuickPollingGrid:
-    """The grid of `flwr run`, less the three seconds that it sleeps between looks for replies."""
-
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._grid, name)
-
-    def send_and_receive(self, messages: Iterable[Message], *, timeout: float) -> list[Message]:
-        owed, replies = set(self._grid.push_messages(list(messages))), list[Message]()
-        deadline = time.monotonic() + timeout
-        while owed and time.monotonic() < deadline:
-            time.sleep(0.1)
-            replies += self._grid.pull_messages(owed)
-            owed -= {reply.metadata.reply_to_message_id for reply in replies}
-        return replies
-
-
 def _end_with(parent: int) -> None:
     """Flower's own watch can hang in its retries, and would keep a restarted server from the study."""
     while os.getppid() == parent:
@@ -243,7 +225,7 @@ def _conduct_for_flwr_run(grid: Grid, context: Context) -> None:
     if not (study := context.run_config.get("study")):
         raise UserError("""Name the study's folder, as in: flwr run ... --run-config 'study="/full/path"'""")
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
-    StudyRunner(Study(Path(str(study))), cast(Grid, _QuickPollingGrid(grid))).conduct()
+    StudyRunner(Study(Path(str(study))), cast(Grid, QuickPollingGrid(grid))).conduct()
 
 
 app = server_app(_conduct_for_flwr_run)

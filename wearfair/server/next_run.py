@@ -2,7 +2,7 @@
 
 from wearfair.errors import UserError
 from wearfair.settings import Settings
-from wearfair.strategies import strategy_named
+from wearfair.strategies import check_tuning, strategy_named
 from wearfair.study.folder import Study
 from wearfair.sums.ledger import Ledger
 
@@ -13,7 +13,8 @@ def next_settings(study: Study) -> Settings:
         raise UserError(f"{study.training_file} is missing.")
     settings = Settings.of(study.training_file)
     try:
-        strategy_named(settings.strategy)
+        check_tuning(settings)
+        settings = strategy_named(settings.strategy).spelled_out(settings)
     except UserError as error:
         raise UserError(f"{study.training_file}: {error}") from None
     Ledger(study.ledger_file, settings.privacy.budget)

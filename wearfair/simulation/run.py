@@ -40,6 +40,7 @@ from wearfair.simulation.result import Run
 from wearfair.simulation.seeds import seed_table, spread, trainings
 from wearfair.simulation.validation import Validation
 from wearfair.simulation.workers import workers
+from wearfair.strategies import name_of
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.noise_limits import noise_warning
 
@@ -60,7 +61,7 @@ def simulate(
     *,
     attributes: Source | None = None,
     num_clients: int | None = None,
-    strategy: str | None = None,
+    strategy: str | type[SumStrategy] | None = None,
     folds: int | None = None,
     seed: int | None = None,
     seeds: int = 1,
@@ -94,7 +95,7 @@ def simulate(
     """
     folder = None if out is None else RunFolder.create(Path(out), overwrite)
     settings = Settings.of(config).but(
-        strategy=strategy,
+        strategy=None if strategy is None else name_of(strategy),
         folds=1 if roles else folds,
         seed=seed,
         label_delay=label_delay,
@@ -134,6 +135,7 @@ class Simulation:
         seeds: int = 1,
     ) -> None:
         self.strategy = keepable_strategy(cohort, settings)
+        settings = self.strategy.spelled_out(settings)
         if settings.privacy.epsilon and settings.folds > 1:
             raise UserError(
                 "A privacy budget covers one split, and more folds would each spend it again. Use --folds 1."
