@@ -52,6 +52,9 @@ def figures(audit):
         "recall": [group.recall for group in groups],
         "calibration error": [group.calibration_error for group in groups],
         "coverage of sets": [group.coverage for group in groups],
+        "AUROC": [group.auroc for group in groups],
+        "average precision": [group.average_precision for group in groups],
+        "sensitivity at specificity": [group.sensitivity_at_specificity for group in groups],
         "ΔB": [audit.bhe.benefit],
         "ΔH": [audit.bhe.harm_avoidance],
         "ΔE": [audit.bhe.equity],
@@ -73,7 +76,7 @@ def studies(number, classes, subgroups=2, skill=SKILL):
 
 
 def audited(rows, classes):
-    return audit_rows(layout(classes), rows, positive="1" if classes == 2 else None)
+    return audit_rows(layout(classes), rows, positive="1" if classes == 2 else None, specificity=0.9)
 
 
 def population(classes, people=40_000):

@@ -17,7 +17,7 @@ def audit(
             help="A table of participant, label and prediction, and any baseline_prediction and p_<class>."
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The folder for report.html and report.json.")],
+    out: Annotated[Path, typer.Option(help="The folder for report.html, report.json and the tables.")],
     attributes: Annotated[
         Path | None, typer.Option(help="A table of participant and a column for each attribute.")
     ] = None,
@@ -29,8 +29,11 @@ def audit(
     ] = None,
     positive: Annotated[
         str | None,
-        typer.Option(metavar="CLASS", help="The class that precision, recall and parity are about."),
+        typer.Option(metavar="CLASS", help="The class that precision, recall, AUROC and parity are about."),
     ] = None,
+    specificity: Annotated[
+        float, typer.Option(help="The specificity at which to give sensitivity, from 0 to 1.")
+    ] = 0.9,
     calibration: Annotated[
         Path | None,
         typer.Option(help="Other participants' label and p_<class>, which calibrate 90% prediction sets."),
@@ -41,6 +44,7 @@ def audit(
             metavar="NAME=A,B", help="Where to cut a numeric attribute, instead of at its median. Repeatable."
         ),
     ] = None,
+    crossed: Annotated[bool, typer.Option(help="Score each pair of attributes crossed as well.")] = True,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a report that is in the folder.")
     ] = False,
@@ -64,6 +68,8 @@ def audit(
         positive=positive,
         calibration=calibration,
         edges=cuts,
+        crossed=crossed,
+        specificity=specificity,
     )
     write_report(result, out, run=RunCard(data=predictions.name))
     print_audit(result, Console(highlight=False))

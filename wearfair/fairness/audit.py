@@ -15,6 +15,8 @@ from wearfair.fairness.layout import Layout
 from wearfair.fairness.local import audit_rows
 from wearfair.fairness.predictions import MODELS, read_predictions, thresholds
 from wearfair.fairness.result import Audit
+from wearfair.fairness.thresholds import SPECIFICITY, checked_rate
+from wearfair.roles import MIN_PARTICIPANTS
 
 __all__ = ["Audit", "audit"]
 
@@ -28,6 +30,7 @@ def audit(
     calibration: Source | None = None,
     edges: Edges | None = None,
     crossed: bool = True,
+    specificity: float = SPECIFICITY,
 ) -> Audit:
     """Score predictions by subgroup, with 95% intervals that count people and not rows.
 
@@ -39,12 +42,14 @@ def audit(
             predictions. Unlabelled rows are not scored.
         attributes: `participant` and a column for each attribute. Without it, subgroups are the clusters.
         context: Columns of `predictions` for conditions that change within a person, such as motion.
-        positive: The class that precision, recall and parity are about. Of two classes, the default is the
+        positive: The class that precision, recall, AUROC and parity are about. Of two, the default is the
             one called 1, true or yes, or else the rarer. Of more, the default is to cover them all.
         calibration: `label` and `p_<class>` for other participants, which calibrate 90% prediction sets.
         edges: Where to cut numeric attributes, as in `{"age": [30, 50]}`. The default is the median.
         crossed: Whether to score each pair of attributes crossed as well.
+        specificity: That at which sensitivity is given, where there are probabilities.
     """
+    specificity = checked_rate("specificity", specificity)
     notes: list[str] = []
     context = [context] if isinstance(context, str) else list(dict.fromkeys(context))
     read = read_predictions(predictions, context, notes)
@@ -77,7 +82,13 @@ def audit(
         read.probabilities,
         np.nan if calibration is None else thresholds(calibration, read, notes),
     )
-    result = audit_rows(layout, rows, positive=None if positive is None else _class(positive, read.classes))
+    chosen = None if positive is None else _class(positive, read.classes)
+    result = audit_rows(layout, rows, positive=chosen, specificity=specificity)
+    if result.participants < MIN_PARTICIPANTS:
+        notes.append(
+            f"With under {MIN_PARTICIPANTS} people there are no intervals, and everyone's figures are nearly "
+            "one person's own. Share them as you would the rows."
+        )
     result.notes += notes
     result.synthetic = all(name.startswith(SYNTHETIC_PREFIX) for name in read.participants)
     return result

@@ -9,7 +9,7 @@ import polars as pl
 
 from wearfair.data.values import NumberReader, listed, name_key, natural_key
 from wearfair.errors import UserError
-from wearfair.fairness.attributes import Attribute, spell
+from wearfair.fairness.attributes import UNKNOWN, Attribute, spell
 from wearfair.fairness.cells import Cut
 from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.predictions import Predictions
@@ -31,6 +31,8 @@ class Division:
     grouping: Grouping
     levels: Ints
     """[row] if the grouping is `by_row`, else [participant]."""
+    ordered: bool = False
+    """Whether the levels are ranges of a number."""
 
 
 def divide(
@@ -57,7 +59,7 @@ def divide(
             notes.append(f"Cut {column.name!r} at {', '.join(map(spell, points))}{where}.")
     if clusters:
         divisions.append(_division(_clusters(predictions), "cluster", None))
-    divisions = [_pooled(division, predictions.participant) for division in divisions]
+    divisions = [_pooled(division, predictions.participant, notes) for division in divisions]
     if crossed:
         divisions += list(_crossings(divisions, predictions.participant, notes))
     if predictions.holds("history_rows"):
@@ -137,7 +139,8 @@ def _division(column: pl.Series, kind: Kind, edges: tuple[float, ...] | None) ->
         values = column.drop_nulls().unique()
         found, [unknown] = attribute.codes(values.to_list()), attribute.codes([None]).tolist()
         levels = column.replace_strict(values, found, default=unknown, return_dtype=pl.Int64).to_numpy()
-    return _occurring(Grouping(column.name, attribute.declared, kind, by_row=kind != "attribute"), levels)
+    grouping = Grouping(column.name, attribute.declared, kind, by_row=kind != "attribute")
+    return replace(_occurring(grouping, levels), ordered=bool(attribute.edges))
 
 
 def _occurring(grouping: Grouping, levels: Ints) -> Division:
@@ -146,18 +149,40 @@ def _occurring(grouping: Grouping, levels: Ints) -> Division:
     return Division(replace(grouping, levels=names), (np.cumsum(occurs) - 1)[levels])
 
 
-def _pooled(division: Division, participant: Ints) -> Division:
-    """With the levels of under five people made one, which comes last. If all are that small, none is."""
+def _pooled(division: Division, participant: Ints, notes: list[str]) -> Division:
+    """With the levels of under five people made one, which comes last. If all are that small, none is.
+
+    A pool that is still that small could be worked out as everyone less the other levels. So its rows are
+    counted with the smallest of those, or for a number with the smaller of its neighbours.
+    """
     grouping, levels = division.grouping, division.levels
     count = len(grouping.levels)
-    members = np.unique(participant * count + levels) % count if grouping.by_row else levels
-    small = np.bincount(members, minlength=count) < MIN_PARTICIPANTS
-    if small.sum() < 2 or small.all():
+    keys = (
+        np.unique(participant * count + levels)
+        if grouping.by_row
+        else np.arange(len(levels)) * count + levels
+    )
+    sizes = np.bincount(keys % count, minlength=count)
+    small = sizes < MIN_PARTICIPANTS
+    if not small.any() or small.all():
         return division
     rare = [grouping.levels[level] for level in np.flatnonzero(small)]
     name = " or ".join(rare) if len(rare) <= MAX_NAMED_IN_POOL else f"{len(rare)} small levels, pooled"
-    pool = replace(grouping, levels=(*grouping.levels, name))
-    return _occurring(pool, np.where(small[levels], count, levels))
+    people = len(np.unique(keys[small[keys % count]] // count))
+    if people >= MIN_PARTICIPANTS:
+        pool = replace(grouping, levels=(*grouping.levels, name))
+        return _occurring(pool, np.where(small[levels], count, levels))
+    hosts, first = np.flatnonzero(~small), int(small.argmax())
+    if division.ordered and grouping.levels[first] != UNKNOWN:
+        hosts = hosts[max((at := int(np.searchsorted(hosts, first))) - 1, 0) : at + 1]
+    host = hosts[sizes[hosts].argmin()]
+    notes.append(
+        f"In {grouping.name!r}, {name!r} has under {MIN_PARTICIPANTS} people. Their rows are counted with "
+        f"{grouping.levels[host]!r}, so that their figures can't be found by subtraction."
+    )
+    names = tuple(f"{level} or {name}" if at == host else level for at, level in enumerate(grouping.levels))
+    joined = replace(grouping, levels=names, absorbed=(name, people))
+    return _occurring(joined, np.where(small[levels], host, levels))
 
 
 def _crossings(divisions: list[Division], participant: Ints, notes: list[str]) -> Iterator[Division]:

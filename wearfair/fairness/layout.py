@@ -26,6 +26,8 @@ class Grouping:
     by_row: bool = False
     """Whether the level can change within a person."""
     crosses_clusters: bool = False
+    absorbed: tuple[str, int] | None = None
+    """A level too small to show, and its people. Their rows are counted with another level's."""
 
     @property
     def follows_predictions(self) -> bool:

@@ -6,17 +6,21 @@ from functools import reduce
 
 import numpy as np
 
-from wearfair.fairness.counts import Rows, Sums, count, pool, tenth
+from wearfair.fairness.counts import Rows, Sums, count, pool, sizes, tenth
 from wearfair.fairness.layout import Layout
 from wearfair.fairness.result import Audit
+from wearfair.fairness.screening import screen
 from wearfair.fairness.summary import summarise
+from wearfair.fairness.thresholds import positive_class
 
 MEMBERSHIPS = 10_000
 """Participants are taken about this many memberships of subgroups at a time, which bounds memory."""
 
 
-def audit_rows(layout: Layout, rows: Rows, *, positive: str | None = None) -> Audit:
-    """Audit rows that are sorted by participant."""
+def audit_rows(
+    layout: Layout, rows: Rows, *, positive: str | None = None, specificity: float | None = None
+) -> Audit:
+    """Audit rows that are sorted by participant. With a `specificity`, probabilities are screened too."""
     first: Sums = {}
     own_f1 = []
     for batch in _batches(layout, rows):
@@ -29,7 +33,11 @@ def audit_rows(layout: Layout, rows: Rows, *, positive: str | None = None) -> Au
     pooled["cutoff"] = ranked[: tenth(len(ranked)) + 1][-1]
     again = [counts] if len(own_f1) == 1 else (count(layout, batch) for batch in _batches(layout, rows))
     second = reduce(_add, (counts.deviations(pooled).total() for counts in again))
-    return summarise(layout, pooled, second, positive=positive)
+    screened = None
+    if specificity and rows.probabilities is not None:
+        label = positive_class(layout.classes, sizes(pooled)["positives"][0], positive)
+        screened = screen(layout, rows, label, specificity)
+    return summarise(layout, pooled, second, positive=positive, screened=screened)
 
 
 def _add(total: Sums, part: Sums) -> Sums:

@@ -51,7 +51,18 @@ class BHE(BaseModel):
     """ΔE: how far the standard deviation of F1 between subgroups fell."""
 
 
-class ClassScores(BaseModel):
+class Screening(BaseModel):
+    """How well probabilities rank: the positive class's, or else each class's against the rest, averaged."""
+
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    """The most that any threshold reaches on these rows while keeping the audit's `specificity`."""
+
+
+class ClassScores(Screening):
+    """Its screening figures are against the rest."""
+
     positives: int
     too_small: bool
     """Whether recall rests on too few positives, or too few people, to tell anything."""
@@ -96,6 +107,11 @@ class Subgroup(BaseModel):
     """Of the positive class if there is one, else averaged over classes, as is recall."""
     recall: Estimate = Estimate()
     recall_too_small: bool = True
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    by_person: Screening | None = None
+    """Where each person has one label: those three again, of people by their mean probability."""
     classes: dict[str, ClassScores] = {}
     calibration_error: Estimate = Estimate()
     reliability: list[CalibrationBin] = []
@@ -192,6 +208,12 @@ class Audit(Summary):
     f1: Estimate
     baseline_f1: Estimate
     pretrained_f1: Estimate
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    specificity: float | None = None
+    """None where there are no screening figures."""
+    by_person: Screening | None = None
     everyone: Subgroup
     subgroups: list[Subgroup]
     """The levels of attributes and contexts, or the latent clusters where there are no attributes."""

@@ -20,12 +20,15 @@ from wearfair.fairness.result import (
     Estimate,
     LearningStage,
     OnlyClass,
+    Screening,
     Subgroup,
     Summary,
     Verdict,
     WorstTenth,
 )
 from wearfair.fairness.scores import Floats, Ints
+from wearfair.fairness.screening import Screened
+from wearfair.fairness.thresholds import positive_class
 from wearfair.fairness.verdicts import costly, judge
 from wearfair.roles import MIN_PARTICIPANTS
 
@@ -35,7 +38,6 @@ WIDEST_NOISY_MARGIN = 0.25
 
 _TOO_NOISY = Estimate(too_noisy=True)
 _WEIGHTED = "In every figure, counts of rows included, one participant weighs no more rows than {:g}."
-_AFFIRMATIVE = ("1", "1.0", "true", "yes", "positive")
 
 
 def summarise(
@@ -45,18 +47,25 @@ def summarise(
     *,
     positive: str | None = None,
     noise: tuple[float, float] = (0, 0),
+    screened: Screened | None = None,
 ) -> Audit:
     """The audit of what `counts.pool` made of the first sum, and the second sum.
 
     `noise` is the standard deviation of any noise in each entry of the first sum, and of the second.
     Of two classes, `positive` defaults to the one called 1, true or yes, or else to the rarer.
     """
-    return _Findings(layout, pooled, second, positive, noise).audit()
+    return _Findings(layout, pooled, second, positive, noise, screened).audit()
 
 
 class _Findings:
     def __init__(
-        self, layout: Layout, pooled: Sums, second: Sums, positive: str | None, noise: tuple[float, float]
+        self,
+        layout: Layout,
+        pooled: Sums,
+        second: Sums,
+        positive: str | None,
+        noise: tuple[float, float],
+        screened: Screened | None,
     ) -> None:
         self.layout, self.pooled, self.noisy = layout, pooled, any(noise)
         self.noise, self.one_class = noise[0], counts.one_class(pooled)
@@ -64,7 +73,8 @@ class _Findings:
         self.tables = {name: figures.table() for name, figures in self.figures.items()}
         self.sizes = counts.sizes(pooled)
         self.people = pooled["participants"].round()
-        self.positive = self._positive(positive)
+        self.positive = positive_class(layout.classes, self.sizes["positives"][0], positive)
+        self.screened = screened
         spans = [(EVERYONE, range(1)), *layout.spans]
         crossed = np.array([grouping.kind == "crossed" for grouping, span in spans for _ in span])
         excused = np.array([grouping.follows_predictions for grouping, span in spans for _ in span])
@@ -96,7 +106,13 @@ class _Findings:
         )
         predicted = np.flatnonzero(self.sizes["predicted"][0, 0])
         constant = len(predicted) == 1 and np.count_nonzero(self.sizes["positives"][0]) > 1
-        listed = [subgroup for subgroup in self.subgroups[1:] if subgroup.kind not in ("history", "labels")]
+        listed = [
+            subgroup
+            for grouping, span in self.layout.spans
+            if grouping.kind not in ("history", "labels")
+            for subgroup in [*self.subgroups[span.start : span.stop], *_absorbed(grouping)]
+        ]
+        notes = [_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else []
         return Audit(
             **dict(overall),
             participants=everyone.participants,
@@ -106,6 +122,9 @@ class _Findings:
             f1=everyone.f1,
             baseline_f1=everyone.baseline_f1,
             pretrained_f1=everyone.pretrained_f1,
+            **dict(self._screening(0, self.positive)),
+            specificity=self.screened.specificity if self.screened else None,
+            by_person=everyone.by_person,
             everyone=everyone,
             subgroups=[subgroup for subgroup in listed if subgroup.kind != "crossed"],
             crossed=[subgroup for subgroup in listed if subgroup.kind == "crossed"],
@@ -123,7 +142,7 @@ class _Findings:
             tests=self.verdicts.tests if self.verdicts else 0,
             only_prediction=self.layout.classes[predicted[0]] if constant and not self.noisy else None,
             noisy=self.noisy,
-            notes=[_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else [],
+            notes=[*notes, *(self.screened.notes if self.screened else ())],
         )
 
     def _worst_tenth(self) -> WorstTenth:
@@ -150,14 +169,10 @@ class _Findings:
             f1=self._get("f1", 0, self._model(name)), change=change, beaten=(change.low or 0) > 0
         )
 
-    def _positive(self, chosen: str | None) -> int | None:
-        classes = self.layout.classes
-        if chosen is not None:
-            return classes.index(chosen)
-        if len(classes) != 2:
-            return None
-        named = [at for at, name in enumerate(classes) if name.casefold() in _AFFIRMATIVE]
-        return named[0] if named else int(self.sizes["positives"][0].argmin())
+    def _screening(self, at: int, label: int | None) -> Screening:
+        if self.screened and self.noisy:
+            return Screening(**dict.fromkeys(Screening.model_fields, _TOO_NOISY))
+        return self.screened.of(at, label) if self.screened else Screening()
 
     def _model(self, model: Compared) -> int | None:
         return self.layout.models.index(model) if model in self.layout.models else None
@@ -203,6 +218,7 @@ class _Findings:
         too_small = bool(self.people[at] < MIN_PARTICIPANTS)
         classes = [
             ClassScores(
+                **dict(self._screening(at, label)),
                 positives=round(positives),
                 too_small=too_small or round(positives) < MIN_POSITIVES,
                 precision=self._get("precision", at, 0, label),
@@ -218,6 +234,7 @@ class _Findings:
             precision, recall, recall_too_small = chosen.precision, chosen.recall, chosen.too_small
         sets = self.pooled["sets"][at] if "sets" in self.pooled else np.zeros(3)
         verdict, change = self._verdict(at)
+        people = self.screened.by_person if self.screened else None
         return Subgroup(
             attribute=grouping.name,
             level=level,
@@ -236,6 +253,8 @@ class _Findings:
             precision=precision,
             recall=recall,
             recall_too_small=recall_too_small,
+            **dict(self._screening(at, self.positive)),
+            by_person=people.of(at, self.positive) if people and at in people.tables else None,
             classes=dict(zip(self.layout.classes, classes, strict=True)),
             calibration_error=self._get("calibration_error", at),
             reliability=_reliability(self.pooled["calibration"][at]) if "calibration" in self.pooled else [],
@@ -299,6 +318,20 @@ class _Findings:
             equal_opportunity=self._legible(opportunity),
             equalised_odds=self._legible(Estimate() if opportunity.value is None else apart(both)),
         )
+
+
+def _absorbed(grouping: Grouping) -> list[Subgroup]:
+    return [
+        Subgroup(
+            attribute=grouping.name,
+            level=level,
+            kind=grouping.kind,
+            participants=people,
+            too_small=True,
+            verdict="too small to tell",
+        )
+        for level, people in filter(None, [grouping.absorbed])
+    ]
 
 
 def _reliability(bins: Floats) -> list[CalibrationBin]:

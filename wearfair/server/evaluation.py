@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from wearfair.fairness.cells import Cells, Cut
 from wearfair.fairness.groupings import FIRST_ROWS
 from wearfair.fairness.layout import Compared
 from wearfair.fairness.result import Audit
+from wearfair.fairness.screening import Screened
 from wearfair.fairness.summary import summarise
 from wearfair.model.model import Model
 from wearfair.roles import Role, spoken
+from wearfair.server.screening import screen
 from wearfair.sums.cells import FAINT
 from wearfair.sums.federation import Federation, Total
 from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
@@ -32,8 +35,17 @@ class Unscored(UserError):
     """Too few of the participants who answered have labelled rows."""
 
 
-def evaluate(federation: Federation, model: Model, baseline: Model, attributes: Sequence[Attribute]) -> Audit:
-    """A run's final audit, on held-out participants. Where no attribute divides them, clusters do."""
+def evaluate(
+    federation: Federation,
+    model: Model,
+    baseline: Model,
+    attributes: Sequence[Attribute],
+    specificity: float | None = None,
+) -> Audit:
+    """A run's final audit, on held-out participants. Where no attribute divides them, clusters do.
+
+    With a `specificity`, three more surveys give the screening figures.
+    """
     models: dict[Compared, Model] = {"model": model, "baseline": baseline, "pretrained": model.pretrained}
     cuts = [
         *map(Cut, attributes),
@@ -48,7 +60,7 @@ def evaluate(federation: Federation, model: Model, baseline: Model, attributes: 
     cells = survey.divide(cuts)
     if any(cut.kind == "attribute" for cut in cells.cuts):
         cells = Cells(tuple(cut for cut in cells.cuts if cut.kind != "cluster"))
-    return survey.audit(cells)
+    return survey.audit(cells, specificity)
 
 
 def compare(
@@ -96,7 +108,22 @@ class Survey:
             )
         return cells
 
-    def audit(self, cells: Cells) -> Audit:
+    def audit(self, cells: Cells, specificity: float | None = None) -> Audit:
+        summary, screened = self.federation.together(
+            lambda: self._summary(cells), lambda: specificity and self._screened(cells, specificity)
+        )
+        audit: Audit = summary(screened=screened)
+        audit.notes += self.notes if self._terms["noisy"] else [WEIGHTED, *self.notes]
+        if thin := [f"“{subgroup.name}”" for subgroup in audit.subgroups if not subgroup.participants]:
+            audit.notes.append(f"Left out to keep a few participants' figures private: {', '.join(thin)}.")
+        return audit
+
+    def _screened(self, cells: Cells, specificity: float) -> Screened:
+        if self._terms["noisy"]:  # noise adds up along a histogram, and asking would add to that in all else
+            return Screened(specificity, (), {})
+        return screen(self.federation, self.role, self._terms["models"]["model"], cells, specificity)
+
+    def _summary(self, cells: Cells) -> partial[Audit]:
         tallies = Tallies(**self._terms, cells=cells)
         first = self._sum(tallies)
         pooled = counts.pool(cells.gather(first.values, tallies.example))
@@ -107,11 +134,7 @@ class Survey:
         for name in tallies.example.by_membership:
             pooled[name][withheld] = 0
         moves = cells.gather(second.values, deviations.example)
-        audit = summarise(tallies.layout, pooled, moves, noise=(first.noise, second.noise))
-        audit.notes += self.notes if self._terms["noisy"] else [WEIGHTED, *self.notes]
-        if thin := [f"“{subgroup.name}”" for subgroup in audit.subgroups if not subgroup.participants]:
-            audit.notes.append(f"Left out to keep a few participants' figures private: {', '.join(thin)}.")
-        return audit
+        return partial(summarise, tallies.layout, pooled, moves, noise=(first.noise, second.noise))
 
     def _sum(self, task: AuditSum) -> Total:
         total = self.federation.sum(task)

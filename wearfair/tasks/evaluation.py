@@ -55,7 +55,7 @@ class _Scoring(GroupTask):
             )
             classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)
-        codes = [_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
+        codes = [cut_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
         weights = group.secret_weights(occasion, layout.subgroups) if occasion else None
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
@@ -196,7 +196,8 @@ def levels(attribute: Attribute, group: Group) -> Ints:
     return attribute.codes([values.get(name) for name in group.participants])
 
 
-def _codes(cut: Cut, group: Group, cluster: Ints, delay: str | None) -> Ints:
+def cut_codes(cut: Cut, group: Group, cluster: Ints, delay: str | None) -> Ints:
+    """[rows] where the level can change within a person, else [participants]."""
     if cut.kind == "cluster":
         return cut.attribute.codes(cut.attribute.levels)[cluster]
     if cut.kind == "history":
