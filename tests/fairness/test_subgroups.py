@@ -43,12 +43,39 @@ def test_a_subgroup_of_one_is_listed_as_too_small_and_left_out_of_summaries(coho
     )
     attributes = with_groups(attributes, ["a"] * 30 + ["b"] * 30 + ["c"])
     result, without = (
-        audit(rows, attributes=attributes) for rows in (predictions, predictions.filter(~lone))
+        audit(rows, attributes=attributes, exact_levels=True)
+        for rows in (predictions, predictions.filter(~lone))
     )
     assert sizes(result) == {"a": 30, "b": 30, "c": 1}
     assert (result.subgroups[2].verdict, result.subgroups[2].f1) == ("too small to tell", Estimate())
     assert result.bhe.harm_avoidance == without.bhe.harm_avoidance
     assert result.disparities == without.disparities
+
+
+@pytest.mark.parametrize(
+    ("groups", "edges", "expected"),
+    [
+        (["a"] * 12 + ["b"] * 8 + ["c"], None, {"a": 12, "b or c": 9, "c": 1}),
+        (["a"] * 18 + ["b", "b", None], None, {"a or b or unknown": 21, "b or unknown": 3}),
+        ([1] * 6 + [5] * 14 + [9], {"group": [2, 6]}, {"≤ 2": 6, "> 2, ≤ 6 or > 6": 15, "> 6": 1}),
+    ],
+)
+def test_everyone_less_the_levels_shown_leaves_no_ones_rows(cohort, groups, edges, expected):
+    predictions, attributes = cohort(people=21)
+    result = audit(predictions, attributes=with_groups(attributes, groups), edges=edges)
+    *shown, small = result.subgroups
+    assert sizes(result) == expected
+    assert (small.verdict, small.rows) == ("too small to tell", None)
+    assert sum(each.classes["1"].positives for each in shown) == predictions["label"].sum()
+    assert sum(each.rows for each in shown) == len(predictions)
+    assert "subtraction" in result.notes[-1]
+
+
+def test_nor_does_a_context_that_only_one_person_was_in(cohort):
+    lone = (pl.col("participant") == "p000") & (pl.col("label") == 1)
+    rows = cohort()[0].with_columns(motion=pl.when(lone).then(pl.lit("cycling")).otherwise("motion"))
+    *shown, small = audit(rows, context="motion").subgroups
+    assert (small.level, small.participants, sum(each.rows for each in shown)) == ("cycling", 1, len(rows))
 
 
 @pytest.mark.parametrize(("positives", "too_small"), [(29, True), (30, False)])
@@ -64,8 +91,9 @@ def test_recall_on_few_positives_is_too_small_to_tell(positives, too_small):
 def test_numbers_are_cut_at_the_participants_median_or_at_given_edges(cohort):
     predictions, attributes = cohort(people=21, rows=(1, 200))
     attributes = with_groups(attributes, [*range(20, 40), None])
-    assert sizes(audit(predictions, attributes=attributes)) == {"≤ 29.5": 10, "> 29.5": 10, "unknown": 1}
-    cut = audit(predictions, attributes=attributes, edges={"Group": [30, 24]})
+    halved = audit(predictions, attributes=attributes, exact_levels=True)
+    assert sizes(halved) == {"≤ 29.5": 10, "> 29.5": 10, "unknown": 1}
+    cut = audit(predictions, attributes=attributes, edges={"Group": [30, 24]}, exact_levels=True)
     assert sizes(cut) == {"≤ 24": 5, "> 24, ≤ 30": 6, "> 30": 9, "unknown": 1}
 
 
@@ -142,6 +170,7 @@ def test_one_row_is_an_audit_with_no_interval():
     result = audit(pd.DataFrame({"participant": ["a"], "label": ["x"], "prediction": ["x"]}))
     assert (result.f1, result.everyone.verdict) == (Estimate(value=1), "too small to tell")
     assert result.worst_tenth.f1 == Estimate()
+    assert "Share them as you would the rows" in result.notes[0]
 
 
 @pytest.mark.parametrize(("names", "positive"), [(["False", "True"], "True"), (["stress", "calm"], "stress")])

@@ -38,7 +38,7 @@ def command(tables, tmp_path):
 
 
 def test_the_terminal_and_the_json_agree_and_counts_add_up(command, awkward):
-    output, report, _ = command()
+    output, report, _ = command("--exact-levels")
     sexes = {s["level"]: s["participants"] for s in report["subgroups"] if s["attribute"] == "sex"}
     assert sexes == {"female": 14, "male": 15, "unknown": 2}
     shown = re.findall(r"^sex: (\w+) +(\d+|under 5)", output, re.M)
@@ -82,6 +82,19 @@ def test_an_earlier_report_is_replaced_only_on_request(command, tmp_path):
         ]
         == "> 0.75"
     )
+
+
+def test_screening_figures_reach_all_three_views(command, tables):
+    diagnosis = pl.when(pl.col("participant") % 3 == 0).then(pl.lit("<b>tense</b>")).otherwise(pl.lit("calm"))
+    output, report, page = command(
+        "--specificity", "0.975", predictions=tables[0].with_columns(label=diagnosis)
+    )
+    assert report["specificity"] == 0.975
+    for view in (output, page):
+        assert "97.5% specificity" in view
+        assert "Each person once" in view
+        for scores in (report, report["by_person"]):
+            assert f"{100 * scores['auroc']['value']:.1f}" in view
 
 
 def test_edges_that_are_not_numbers_are_refused(command):

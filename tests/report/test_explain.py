@@ -89,6 +89,10 @@ def test_the_command_finds_the_runs_rows_and_the_feature_that_decides(folder):
     assert (found["participants"], found["rows"]) == (20, 1200)
     assert found["rules"]["final model"]["rules"][0]["conditions"][0].startswith("<i>pulse")
     assert found["rules"]["final model"]["fidelity"] > 0.85
+    pulse, noise = found["importance"]["final model"]["features"]
+    assert (pulse["feature"], noise["feature"]) == ("<i>pulse", "noise")
+    assert pulse["fall"]["low"] > 0.3 > 0.05 > noise["fall"]["high"]
+    assert pl.read_csv(folder / "run/explain_importance.csv")["value"][0] == pulse["fall"]["value"]
     assert "<i>pulse" not in (folder / "run/explain.html").read_text()
     assert "sketch" not in (folder / "run/report.html").read_text()
 

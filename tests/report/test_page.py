@@ -89,7 +89,7 @@ FAULTS = """() => {
   const hasText = (each) => [...each.childNodes].some((node) => node.nodeType == 3 && node.data.trim());
   const texts = (found) => found.map((each) => each.textContent);
   return {
-    cut: texts(shown(".forest :is(.name, .change, .judgement)")
+    cut: texts(shown(".forest :is(.name, .change, .judgement), .screening td")
       .filter((cell) => box(cell).right > box(cell.closest(".scroll")).right + 1)),
     overlapping: texts(shown(".plot span + span")
       .filter((label) => box(label).left < box(label.previousSibling).right)),

@@ -12,7 +12,7 @@ WRONG_FOR_WOMEN = pl.when(sex="female").then(WRONG).otherwise("baseline_predicti
     ("columns", "headline", "finding"),
     [
         ({}, "Every subgroup large enough to judge is better served", "rule out any loss"),
-        ({"prediction": WRONG_FOR_WOMEN}, "harms 1 subgroup.", "“sex: female” by"),
+        ({"prediction": WRONG_FOR_WOMEN}, "harms 1 subgroup.", "“sex: female or unknown” by"),
         (
             {"prediction": pl.col("baseline_prediction")},
             "not clearly better or worse than the baseline overall. No subgroup large enough to judge is",
@@ -21,7 +21,7 @@ WRONG_FOR_WOMEN = pl.when(sex="female").then(WRONG).otherwise("baseline_predicti
         (
             {"prediction": WRONG_FOR_WOMEN, "baseline_prediction": None},
             "clearly worse than others",
-            "subgroup is “sex: female”",
+            "subgroup is “sex: female or unknown”",
         ),
         ({"participant": pl.col("participant") % 4}, "too few participants", "Over 4 participants"),
     ],

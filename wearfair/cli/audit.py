@@ -45,6 +45,13 @@ def audit(
         ),
     ] = None,
     crossed: Annotated[bool, typer.Option(help="Score each pair of attributes crossed as well.")] = True,
+    exact_levels: Annotated[
+        bool,
+        typer.Option(
+            "--exact-levels",
+            help="Never count a level of under five people with a larger one, which guards its figures.",
+        ),
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a report that is in the folder.")
     ] = False,
@@ -69,6 +76,7 @@ def audit(
         calibration=calibration,
         edges=cuts,
         crossed=crossed,
+        exact_levels=exact_levels,
         specificity=specificity,
     )
     write_report(result, out, run=RunCard(data=predictions.name))

@@ -23,7 +23,7 @@ def explain(
         typer.Option(help="Labelled samples to explain the models on.", show_default="the run's own"),
     ] = None,
 ) -> None:
-    """Describe a simulation's models by readable rules, and by the curvature of their loss."""
+    """Describe a simulation's models by the features they rely on, readable rules and their loss."""
     from rich.console import Console
 
     from wearfair.model.model import Model
@@ -38,7 +38,7 @@ def explain(
     explanation = explain(model, Model.load(folder.baseline), samples)
     write_explanation(explanation, run, data.name if data else provenance.description)
     print_explanation(explanation, Console(highlight=False))
-    typer.echo(f"\nRules and landscapes: {run / 'explain.html'}")
+    typer.echo(f"\nExplanation: {run / 'explain.html'}")
 
 
 def _own_rows(folder: "RunFolder", manifest: "Manifest") -> "Samples":

@@ -31,6 +31,7 @@ def audit(
     edges: Edges | None = None,
     crossed: bool = True,
     specificity: float = SPECIFICITY,
+    exact_levels: bool = False,
 ) -> Audit:
     """Score predictions by subgroup, with 95% intervals that count people and not rows.
 
@@ -48,6 +49,8 @@ def audit(
         edges: Where to cut numeric attributes, as in `{"age": [30, 50]}`. The default is the median.
         crossed: Whether to score each pair of attributes crossed as well.
         specificity: That at which sensitivity is given, where there are probabilities.
+        exact_levels: Never count a level of under five people with a larger one. Its figures can then be
+            found by subtracting the other levels from everyone.
     """
     specificity = checked_rate("specificity", specificity)
     notes: list[str] = []
@@ -65,7 +68,7 @@ def audit(
         if attributes is None
         else read_attributes(attributes, participants=read.participants, notes=notes)
     )
-    divisions = divide(read, known, context, edges or {}, crossed, notes)
+    divisions = divide(read, known, context, edges or {}, crossed, exact_levels, notes)
     layout = Layout(
         read.classes,
         tuple(division.grouping for division in divisions),

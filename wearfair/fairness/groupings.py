@@ -41,6 +41,7 @@ def divide(
     context: Sequence[str],
     edges: Edges,
     crossed: bool,
+    exact_levels: bool,
     notes: list[str],
 ) -> list[Division]:
     """`attributes` has a row for each of the predictions' participants, in their order."""
@@ -59,7 +60,12 @@ def divide(
             notes.append(f"Cut {column.name!r} at {', '.join(map(spell, points))}{where}.")
     if clusters:
         divisions.append(_division(_clusters(predictions), "cluster", None))
-    divisions = [_pooled(division, predictions.participant, notes) for division in divisions]
+    divisions = [_pooled(division, predictions.participant, exact_levels) for division in divisions]
+    if joined := [f"{g.name}: {g.absorbed[0]}" for g in (d.grouping for d in divisions) if g.absorbed]:
+        notes.append(
+            "Counted with a larger level, so that a few people's figures can't be found "
+            f"by subtraction: {listed(joined)}. `wearfair audit --exact-levels` keeps levels apart."
+        )
     if crossed:
         divisions += list(_crossings(divisions, predictions.participant, notes))
     if predictions.holds("history_rows"):
@@ -149,11 +155,11 @@ def _occurring(grouping: Grouping, levels: Ints) -> Division:
     return Division(replace(grouping, levels=names), (np.cumsum(occurs) - 1)[levels])
 
 
-def _pooled(division: Division, participant: Ints, notes: list[str]) -> Division:
+def _pooled(division: Division, participant: Ints, exact: bool) -> Division:
     """With the levels of under five people made one, which comes last. If all are that small, none is.
 
-    A pool that is still that small could be worked out as everyone less the other levels. So its rows are
-    counted with the smallest of those, or for a number with the smaller of its neighbours.
+    A pool that is still that small could be worked out as everyone less the other levels. So unless those
+    must be `exact`, its rows are counted with the smallest, or for a number with the smaller neighbour.
     """
     grouping, levels = division.grouping, division.levels
     count = len(grouping.levels)
@@ -169,17 +175,13 @@ def _pooled(division: Division, participant: Ints, notes: list[str]) -> Division
     rare = [grouping.levels[level] for level in np.flatnonzero(small)]
     name = " or ".join(rare) if len(rare) <= MAX_NAMED_IN_POOL else f"{len(rare)} small levels, pooled"
     people = len(np.unique(keys[small[keys % count]] // count))
-    if people >= MIN_PARTICIPANTS:
+    if exact or people >= MIN_PARTICIPANTS:
         pool = replace(grouping, levels=(*grouping.levels, name))
         return _occurring(pool, np.where(small[levels], count, levels))
     hosts, first = np.flatnonzero(~small), int(small.argmax())
     if division.ordered and grouping.levels[first] != UNKNOWN:
         hosts = hosts[max((at := int(np.searchsorted(hosts, first))) - 1, 0) : at + 1]
     host = hosts[sizes[hosts].argmin()]
-    notes.append(
-        f"In {grouping.name!r}, {name!r} has under {MIN_PARTICIPANTS} people. Their rows are counted with "
-        f"{grouping.levels[host]!r}, so that their figures can't be found by subtraction."
-    )
     names = tuple(f"{level} or {name}" if at == host else level for at, level in enumerate(grouping.levels))
     joined = replace(grouping, levels=names, absorbed=(name, people))
     return _occurring(joined, np.where(small[levels], host, levels))

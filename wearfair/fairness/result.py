@@ -1,11 +1,14 @@
 """The result of an audit. The terminal, JSON and HTML are three views of it."""
 
 import math
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from wearfair.fairness.layout import Control, Kind
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Verdict = Literal[
     "better",
@@ -259,3 +262,9 @@ class Audit(Summary):
     @property
     def harmed(self) -> list[Subgroup]:
         return [subgroup for subgroup in self.listed if subgroup.verdict == "harmed"]
+
+    def tables(self) -> dict[str, "pl.DataFrame"]:
+        """`subgroups`, `classes` and `summaries`, as polars frames with one row for each estimate."""
+        from wearfair.fairness.tables import tables  # which imports this module
+
+        return tables(self)

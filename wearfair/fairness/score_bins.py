@@ -31,7 +31,7 @@ def stretches(occupied: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 
 def crowded(heads: Floats, enough: float) -> Ints:
-    """`[n, (first leaf, one past the last)]` of the narrowest stretches that, like all above, have `enough`."""
+    """`[n, (first leaf, one past the last)]` of the narrowest stretches that have `enough` heads."""
     leaves = len(heads) // 2
 
     def within(stretch: int, first: int, width: int) -> list[tuple[int, int]]:
@@ -51,10 +51,12 @@ def merged(spans: Ints, leaves: int) -> Ints:
 
 def narrow(spans: Ints, leaves: int) -> bool:
     """Whether the scores crowd into a few leaves, so that it is the leaves that limit the bins."""
-    return 0 < len(spans) < min(leaves // 2, 32) and 2 * np.count_nonzero(np.diff(spans) == 1) >= len(spans)
+    single = int(np.count_nonzero(np.diff(spans) == 1))
+    return 0 < len(spans) < min(leaves // 2, 32) and 2 * single >= len(spans)
 
 
 def zoomed(spans: Ints, edges: Floats) -> Floats:
     """As many edges again, shared equally among the spans and the gaps between them."""
     knots = np.r_[0, edges, 1][np.union1d(spans, [0, len(edges) + 1])]
-    return np.interp(np.linspace(0, len(knots) - 1, len(edges) + 2)[1:-1], np.arange(len(knots)), knots)
+    places = np.linspace(0, len(knots) - 1, len(edges) + 2)[1:-1]
+    return np.asarray(np.interp(places, np.arange(len(knots)), knots))

@@ -13,7 +13,7 @@ from wearfair.fairness.intervals import Figures
 from wearfair.fairness.layout import Layout
 from wearfair.fairness.result import Estimate, Screening
 from wearfair.fairness.scores import Floats, Ints, ratio
-from wearfair.fairness.thresholds import histogram_of
+from wearfair.fairness.thresholds import SPECIFICITY, histogram_of
 from wearfair.roles import MIN_PARTICIPANTS
 
 MOST_CROSSED_SCORES = 20_000_000
@@ -58,7 +58,9 @@ def screen(layout: Layout, rows: Rows, positive: int | None, specificity: float)
     classes = range(len(layout.classes)) if positive is None else [positive]
     crossings = sum(grouping.kind == "crossed" for grouping in layout.groupings)
     crossed = crossings * len(classes) * len(rows.label) <= MOST_CROSSED_SCORES
-    ranked = [_Ranked(rows, label) for label in classes]
+    ranked = [
+        _Ranked(rows.participant, rows.label == label, rows.probabilities[:, label]) for label in classes
+    ]
     tables = {}
     for subgroup, members in _subgroups(layout, ranked, rows, crossed):
         found, moves = zip(
@@ -69,18 +71,28 @@ def screen(layout: Layout, rows: Rows, positive: int | None, specificity: float)
     notes = [] if crossed else ["There are too many crossed subgroups and rows to give each its AUROC."]
     people = _as_people(layout, rows)
     return Screened(
-        specificity, classes, tables, people and screen(layout, people, positive, specificity), notes
+        specificity, classes, tables, screen(layout, people, positive, specificity) if people else None, notes
     )
+
+
+def mean_auroc(who: Ints, label: Ints, probabilities: Floats) -> Floats:
+    """Over the two or more classes in `label`, followed by how far it moves without each participant."""
+    present, by_class = np.unique(label), []
+    for each in present[1:] if probabilities.shape[1] == 2 else present:
+        found, moves = _Ranked(who, label == each, probabilities[:, each]).score(
+            np.arange(len(who)), SPECIFICITY
+        )
+        assert found
+        by_class.append(np.r_[found.values[0], moves[:, 0]])
+    return np.asarray(np.mean(by_class, 0))
 
 
 class _Ranked:
     """Rows in order of one class's score."""
 
-    def __init__(self, rows: Rows, label: int) -> None:
-        assert rows.probabilities is not None
-        self.order = np.argsort(rows.probabilities[:, label])
-        self.scores, self.positive = rows.probabilities[self.order, label], rows.label[self.order] == label
-        self.who = rows.participant[self.order]
+    def __init__(self, who: Ints, positive: NDArray[np.bool_], scores: Floats) -> None:
+        self.order = np.argsort(scores)
+        self.scores, self.positive, self.who = scores[self.order], positive[self.order], who[self.order]
 
     def score(self, members: Ints, specificity: float) -> tuple[Curve | None, Floats]:
         """The curve of some rows, and the moves of those whose rows they are."""
@@ -116,7 +128,7 @@ def _by_level(levels: Ints, count: int) -> list[Ints]:
 def _as_people(layout: Layout, rows: Rows) -> Rows | None:
     """One row for each person, with their mean probabilities, if they have several rows and one label."""
     assert rows.probabilities is not None
-    present, starts, sizes = _runs(rows.participant)
+    present, starts, sizes = np.unique(rows.participant, return_index=True, return_counts=True)
     if len(present) == len(rows.label) or (np.repeat(rows.label[starts], sizes) != rows.label).any():
         return None
     return replace(
@@ -131,9 +143,3 @@ def _as_people(layout: Layout, rows: Rows) -> Rows | None:
         # Rounded, so that people whose scores are all alike stay tied whatever their numbers of rows.
         probabilities=(np.add.reduceat(rows.probabilities, starts) / sizes[:, None]).round(14),
     )
-
-
-def _runs(participant: NDArray[np.int64]) -> tuple[Ints, Ints, Ints]:
-    sizes = np.bincount(participant)
-    present = np.flatnonzero(sizes)
-    return present, (np.cumsum(sizes) - sizes)[present], sizes[present]

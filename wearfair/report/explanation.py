@@ -1,4 +1,4 @@
-"""Why a run's models decide as they do: readable rules, and the shape of the loss."""
+"""Why a run's models decide as they do: the features they rely on, rules, and the shape of the loss."""
 
 from typing import Literal
 
@@ -11,6 +11,7 @@ from wearfair.errors import UserError
 from wearfair.fairness.scores import Floats, Ints
 from wearfair.model.landscape import Landscape, Surface, measure
 from wearfair.model.model import Model
+from wearfair.report.importance import Importance, importance
 from wearfair.report.rules import RuleSet, extract
 
 RULE_ROWS = 10_000
@@ -26,6 +27,19 @@ class Explanation(BaseModel):
     rules: dict[str, RuleSet | None]
     """For each model and cluster. None where there are too few rows or participants."""
     landscapes: dict[str, Landscape]
+    importance: dict[str, Importance] = {}
+    """For the final model and the baseline, unless the rows hold one class."""
+
+    def importance_table(self) -> pl.DataFrame:
+        """One row for each model and feature: the fall in AUROC, on the 0 to 1 scale."""
+        rows = [
+            (name, each.feature, each.columns, each.fall.value, each.fall.low, each.fall.high, each.deviation)
+            for name, found in self.importance.items()
+            for each in found.features
+        ]
+        figures = dict.fromkeys(["value", "low", "high", "deviation"], pl.Float64)
+        schema = {"model": pl.String, "feature": pl.String, "columns": pl.Int64, **figures}
+        return pl.DataFrame(rows, schema=schema, orient="row")
 
 
 def explain(model: Model, baseline: Model, samples: Samples) -> Explanation:
@@ -61,7 +75,14 @@ def explain(model: Model, baseline: Model, samples: Samples) -> Explanation:
             name: measure(Surface.of(each, samples, rows[few]), cluster[few], clusters)
             for name, each in models.items()
         },
+        importance=_importance(model, baseline, samples),
     )
+
+
+def _importance(model: Model, baseline: Model, samples: Samples) -> dict[str, Importance]:
+    final = importance(model, samples)
+    plain = importance(baseline, samples, [each.feature for each in final.features]) if final else None
+    return {"final model": final, "baseline": plain} if final and plain else {}
 
 
 def _terms(samples: Samples, rows: Ints) -> tuple[list[str], Floats]:

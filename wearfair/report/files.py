@@ -1,10 +1,11 @@
-"""`report.json` and `report.html`."""
+"""`report.json`, `report.html` and the tables."""
 
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from wearfair.data.ids import without_ids
+from wearfair.data.writing import write_table
 from wearfair.fairness.result import Audit
 from wearfair.files import write_atomically
 from wearfair.report.card import RunCard
@@ -14,7 +15,7 @@ FORMAT_VERSION = 1
 
 
 def write_report(audit: Audit, folder: str | Path, *, run: RunCard | None = None) -> None:
-    """Write `report.json` and `report.html`, in place of any that are there."""
+    """Write `report.json`, `report.html` and a `report_<table>.csv` for each table, in place of any there."""
     from wearfair.report.page import report_page  # matplotlib takes half a second to import
 
     run = run or RunCard(data="Predictions given in Python")
@@ -38,6 +39,8 @@ def write_report(audit: Audit, folder: str | Path, *, run: RunCard | None = None
     page = report_page(audit, run)
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    for name, table in audit.tables().items():
+        write_table(table, folder / f"report_{name}.csv")
     write_atomically(
         folder / "report.json", json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
     )

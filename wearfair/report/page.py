@@ -66,6 +66,7 @@ def _pages() -> Environment:
     )
     pages.filters.update(
         points=wording.points,
+        percent=wording.percent,
         span=wording.span,
         with_span=wording.with_span,
         counted=wording.counted,
@@ -89,6 +90,7 @@ def report_page(audit: Audit, run: RunCard) -> str:
         baseline=wording.BASELINE_IS,
         main=[audit.everyone, *audit.subgroups, *filter(None, [audit.first_rows])],
         target=COVERAGE,
+        prevalence=audit.positive and audit.everyone.classes[audit.positive].positives / max(audit.rows, 1),
         lowest_recall=_lowest_recall(audit),
         reliability=_reliability(audit),
         control_names=wording.CONTROL_NAMES,

@@ -4,15 +4,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from wearfair.fairness.result import Audit, Estimate, Subgroup
+from wearfair.fairness.result import Audit, Estimate, Screening, Subgroup
 from wearfair.report.wording import (
     CONTROL_NAMES,
+    TOO_NOISY,
     UNDEFINED,
     conclude,
     counted,
     figure,
     gravest,
     head_count,
+    percent,
     points,
     with_span,
 )
@@ -29,7 +31,7 @@ _STYLES = {
 
 
 def print_audit(audit: Audit, console: Console) -> None:
-    """F1 by subgroup, BHE and the verdict."""
+    """F1 and screening figures by subgroup, BHE and the verdict."""
     compared = audit.compared
     table = plain_table("Subgroup")
     table.columns[0].overflow = "fold"
@@ -42,6 +44,7 @@ def print_audit(audit: Audit, console: Console) -> None:
     console.print(table)
     if more := len(audit.subgroups[MOST_SUBGROUPS:]):
         console.print(f"The report has {counted(more, 'more subgroup')}.")
+    _print_screening(audit, shown, console)
     if audit.bhe.benefit.value is not None:
         console.line()
         console.print(_bhe_table(audit))
@@ -88,6 +91,41 @@ def _margin(change: Estimate) -> str:
         return points(change.value, signed=True) + " " * 7
     margin = max(change.value - change.low, change.high - change.value)
     return f"{points(change.value, signed=True)} ± {points(margin):>4}"
+
+
+def _print_screening(audit: Audit, subgroups: list[Subgroup], console: Console) -> None:
+    if audit.auroc.too_noisy:
+        console.print(f"\nAUROC, average precision and sensitivity are {TOO_NOISY}.")
+    if audit.specificity is None or audit.auroc.value is None:
+        return
+    subject = "each class against the rest" if audit.positive is None else f"“{audit.positive}”"
+    console.line()
+    console.print(
+        text(f"Screening for {subject}, with sensitivity at {percent(audit.specificity)} specificity:")
+    )
+    views: dict[str, list[Subgroup | Screening | None]] = {"Subgroup": [*subgroups]}
+    if audit.by_person:
+        views["Each person once"] = [subgroup.by_person for subgroup in subgroups]
+    for heading, scored in views.items():
+        table = plain_table(heading)
+        table.columns[0].overflow = "fold"
+        for name in ("AUROC", "Average precision", "Sensitivity"):
+            table.add_column(name, justify="right", no_wrap=True)
+        for subgroup, scores in zip(subgroups, scored, strict=True):
+            if scores and scores.auroc.value is not None:
+                figures = scores.auroc, scores.average_precision, scores.sensitivity_at_specificity
+                table.add_row(
+                    text(subgroup.name),
+                    *map(_bounded, figures),
+                    style="bold" if subgroup.kind == "everyone" else None,
+                )
+        console.print(table)
+
+
+def _bounded(estimate: Estimate) -> str:
+    """Tighter than `with_span`, so that three fit beside a name in 80 columns."""
+    ends = "" if estimate.low is None else f"({points(estimate.low)}–{points(estimate.high)})"
+    return f"{points(estimate.value)} {ends:>11}"
 
 
 def _bhe_table(audit: Audit) -> Table:

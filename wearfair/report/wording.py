@@ -50,6 +50,10 @@ def points(value: float | None, signed: bool = False) -> str:
     )
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
+
+
 def span(estimate: Estimate, signed: bool = False) -> str:
     if estimate.low is None or estimate.high is None:
         return ""
@@ -245,6 +249,8 @@ def _evenness(audit: Audit) -> Iterator[str]:
     gap, worst = audit.disparities.gap, audit.worst_served
     if (audit.bhe.equity.high or 0) < 0:
         yield "Subgroups are served less evenly than by the baseline."
+    if worst and worst.rows == audit.rows and not audit.noisy:
+        return  # no attribute divides the rows
     if worst and worst.f1.value is not None and gap.value is not None and audit.only_prediction is None:
         among = "" if all(each.judged for each in audit.subgroups) else "Of those large enough to judge, "
         yield (

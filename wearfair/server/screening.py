@@ -44,10 +44,10 @@ def _leaves(cells: Cells, classes: int) -> int:
 
 
 def _tables(federation: Federation, terms: dict[str, Any], specificity: float) -> dict[int, Floats]:
-    edges, bins = _bins(federation, terms)
+    edges, bins, exact = _bins(federation, terms)
     terms = terms | {"edges": edges, "bins": bins}
     first = federation.sum(ScoreHistogram(**terms))
-    task = ScoreMoves(**terms, histograms=first.values, specificity=specificity)
+    task = ScoreMoves(**terms, histograms=first.values, specificity=specificity, exact=exact)
     second = federation.sum(task)
     return {
         subgroup: screening.table(found, second.values[cell], federation.rules.minimum)
@@ -56,8 +56,11 @@ def _tables(federation: Federation, terms: dict[str, Any], specificity: float) -
     }
 
 
-def _bins(federation: Federation, terms: dict[str, Any]) -> tuple[Floats, Ints]:
-    """The edges of the leaves, and each leaf's bin in each cell. Scores in a narrow band take a closer look."""
+def _bins(federation: Federation, terms: dict[str, Any]) -> tuple[Floats, Ints, bool]:
+    """The edges of the leaves, each leaf's bin in each cell, and whether the scores in a bin are tied.
+
+    Scores in a narrow band get a closer look. Those that no closer look tells apart are tied.
+    """
     cells, classes = terms["cells"], len(terms["model"].manifest.classes)
     leaves, enough = _leaves(cells, classes), federation.rules.minimum + COUNT_NOISE
     edges = np.tile(public_edges(leaves), (classes, 1))
@@ -71,7 +74,7 @@ def _bins(federation: Federation, terms: dict[str, Any]) -> tuple[Floats, Ints]:
     bins = np.apply_along_axis(
         lambda each: score_bins.merged(score_bins.crowded(each, enough), leaves), -1, heads
     )
-    return edges, bins.astype(np.int16)
+    return edges, bins.astype(np.int16), all(narrow)
 
 
 def _tied(histograms: Floats) -> float:

@@ -1,4 +1,4 @@
-"""Tasks that score models by subgroup. These and monitoring's are the only ones that read attributes."""
+"""Tasks that score models by subgroup. Only these, screening's and monitoring's read attributes."""
 
 import math
 from abc import abstractmethod
@@ -25,6 +25,22 @@ from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
 from wearfair.tasks.group import Group
+
+
+class HeadsByCell(GroupTask):
+    """[groupings, levels]: a head count of subgroups."""
+
+    protection = Protection.HEAD_COUNT
+
+    cells: Cells
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
+    @property
+    def bound(self) -> float:
+        return math.sqrt(self.cells.memberships)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -73,23 +89,14 @@ class _Scoring(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Members(_Scoring):
-    """[groupings, levels]: 1 for each subgroup in which the participant has labelled rows."""
+class Members(HeadsByCell, _Scoring):
+    """1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
-    protection = Protection.HEAD_COUNT
     census = LabelCensus()
 
     weighted_for: str = ""
     """As another task's census, it has that one's weights in place of ones."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
-
-    @property
-    def bound(self) -> float:
-        return math.sqrt(self.cells.memberships)
 
     @property
     def share(self) -> Share:

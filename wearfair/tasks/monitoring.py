@@ -16,7 +16,7 @@ from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import Census, GroupTask, SentModel
 from wearfair.tasks.bookmarks import Period, spans
-from wearfair.tasks.evaluation import classified, levels
+from wearfair.tasks.evaluation import HeadsByCell, classified, levels
 from wearfair.tasks.group import Group
 
 
@@ -54,23 +54,14 @@ class ArrivalCensus(_OfNewRows, Census):
         yield torch.from_numpy((rows.end > rows.new) | (labelled.end > labelled.new)).double()
 
 
-class Arrivals(_OfNewRows):
-    """[groupings, levels]: 1 for each of the participant's subgroups, if they have new rows or labels."""
+class Arrivals(HeadsByCell, _OfNewRows):
+    """1 for each of the participant's subgroups, if they have new rows or labels."""
 
     name = "arrivals"
-    protection = Protection.HEAD_COUNT
 
     @property
     def census(self) -> ArrivalCensus:
         return ArrivalCensus(role=self.role, cells=self.cells, period=self.period, planned=self.planned)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
-
-    @property
-    def bound(self) -> float:
-        return math.sqrt(self.cells.memberships)
 
     @property
     def share(self) -> Share:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,9 @@ from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
 from wearfair.tasks.evaluation import Members, cut_codes
 from wearfair.tasks.group import Group
+
+BLUR = 0.25
+"""How far a participant's secret weight varies from bin to bin."""
 
 
 class _Scores(NamedTuple):
@@ -45,8 +48,13 @@ class _OfScores(GroupTask):
 
     @property
     def census(self) -> GroupTask:
-        models = {"model": self.model}
-        return Members(role=self.role, models=models, cells=self.cells, noisy=False, weighted_for=self.digest)
+        return Members(
+            role=self.role,
+            models={"model": self.model},
+            cells=self.cells,
+            noisy=False,
+            weighted_for=self.digest,
+        )
 
     def scores(self, group: Group) -> Iterator[tuple[slice, Floats, list[_Scores]]]:
         """Runs of participants, their secret weights [participant, grouping, level], and their rows."""
@@ -122,9 +130,12 @@ class ScoreHistogram(_OfBins):
         for people, weights, theirs in self.scores(group):
             counts = np.zeros((len(weights), *self.shape))
             for own in theirs:
-                np.add.at(counts, (own.who, *own.cell, classes, own.positive * 1, self.binned(own)), 1)
+                places: Any = own.who, *own.cell, classes, own.positive * 1, self.binned(own)
+                np.add.at(counts, places, 1)
             # Under one weight, a person's rows would be known by it wherever they are alone in an entry.
-            blur = [np.random.default_rng(seed).uniform(0.75, 1.25, self.shape) for seed in seeds[people]]
+            blur = [
+                np.random.default_rng(seed).uniform(1 - BLUR, 1 + BLUR, self.shape) for seed in seeds[people]
+            ]
             yield torch.from_numpy(counts * weights[..., None, None, None] * blur)
 
 
@@ -137,6 +148,7 @@ class ScoreMoves(_OfBins):
     histograms: Array
     """The sum of `ScoreHistogram`."""
     specificity: float
+    exact: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -146,7 +158,7 @@ class ScoreMoves(_OfBins):
     def by_cell(self) -> dict[tuple[int, int], list[Curve | None]]:
         """Each class's curve."""
         return {
-            cell: [curves.curve(each, self.specificity, exact=False) for each in self.histograms[cell]]
+            cell: [curves.curve(each, self.specificity, exact=self.exact) for each in self.histograms[cell]]
             for cell in zip(*self.cells.places, strict=True)
         }
 
