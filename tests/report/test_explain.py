@@ -97,6 +97,20 @@ def test_the_command_finds_the_runs_rows_and_the_feature_that_decides(folder):
     assert "sketch" not in (folder / "run/report.html").read_text()
 
 
+def test_the_page_fits_a_phone(folder):
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    command(folder / "run")
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page = browser.new_page(offline=True, viewport={"width": 390, "height": 900})
+        page.goto((folder / "run/explain.html").as_uri())
+        assert page.locator("tbody th").first.inner_text() == "<i>pulse"
+        hidden = "(all) => all.map((each) => each.scrollWidth - each.clientWidth)"
+        assert set(page.eval_on_selector_all("html, .scroll", hidden)) == {0}
+
+
 def test_the_report_links_to_rules_and_says_when_they_are_a_sketch(folder, monkeypatch):
     monkeypatch.setattr("wearfair.report.rules.FAITHFUL", 1.1)
     command(folder / "run")

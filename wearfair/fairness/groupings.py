@@ -64,7 +64,7 @@ def divide(
     if joined := [f"{g.name}: {g.absorbed[0]}" for g in (d.grouping for d in divisions) if g.absorbed]:
         notes.append(
             "Counted with a larger level, so that a few people's figures can't be found "
-            f"by subtraction: {listed(joined)}. `wearfair audit --exact-levels` keeps levels apart."
+            f"by subtraction: {listed(joined)}. An audit with --exact-levels keeps levels apart."
         )
     if crossed:
         divisions += list(_crossings(divisions, predictions.participant, notes))

@@ -48,18 +48,14 @@ def _subgroups(audit: Audit) -> Iterator[Row]:
         found = _estimates(subgroup) | _estimates(subgroup.by_person, "_by_person")
         if subgroup.only_class:
             found |= {f"{name}_in_recall": found.pop(name) for name in ("change", "pretrained_change")}
-        thin = (
-            found
-            if subgroup.too_small
-            else ["recall", "sensitivity_at_specificity"] * subgroup.recall_too_small
-        )
+        thin = found if subgroup.too_small else ["recall"] * subgroup.recall_too_small
         yield from _rows((*_named(subgroup), subgroup.rows, subgroup.verdict), found, thin)
 
 
 def _classes(audit: Audit) -> Iterator[Row]:
     for subgroup in audit.listed:
         for name, scores in subgroup.classes.items():
-            thin = ["recall", "sensitivity_at_specificity"] * scores.too_small
+            thin = ["recall"] * scores.too_small
             yield from _rows((*_named(subgroup), name, scores.positives), _estimates(scores), thin)
 
 
