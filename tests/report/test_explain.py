@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -6,7 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from wearfair.cli import app
 from wearfair.cli.explain import explain as command
 from wearfair.data.samples import read_samples
 from wearfair.errors import UserError
@@ -83,8 +86,11 @@ def test_each_model_and_cluster_is_explained(folder, clustered):
     assert all(len(shape.trace_by_cluster) == 2 and shape.rise > 0 for shape in found.landscapes.values())
 
 
-def test_the_command_finds_the_runs_rows_and_the_feature_that_decides(folder):
-    command(folder / "run")
+def test_the_docs_command_finds_the_runs_rows_and_the_feature_that_decides(folder, request, monkeypatch):
+    page = (request.config.rootpath / "docs/audit.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(folder)
+    words = re.search(r"^wearfair (explain .*)", page, re.M)[1].split()
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     found = json.loads((folder / "run/explain.json").read_text())
     assert (found["participants"], found["rows"]) == (20, 1200)
     assert found["rules"]["final model"]["rules"][0]["conditions"][0].startswith("<i>pulse")
