@@ -5,6 +5,7 @@ import logging
 from wearfair.events import read_events
 from wearfair.fairness.gate import GateResult
 from wearfair.fairness.result import Audit
+from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
 from wearfair.report import RunCard, write_report
@@ -82,7 +83,7 @@ def _grounds(comparison: GateResult, against: RunModel) -> str:
 def _audit(study: Study, run: int, trained: Trained, sums: Federation) -> Audit | None:
     """Of the run's model against its baseline, on held-out participants."""
     try:
-        return evaluate(sums, trained.model, trained.baseline, study.schema.declared)
+        return evaluate(sums, trained.model, trained.baseline, study.schema.declared, SPECIFICITY)
     except (Unscored, BudgetSpent) as error:
         log.warning("Run %d has no final audit. %s", run, error)
         study.record("no_report", run=run, reason=str(error))

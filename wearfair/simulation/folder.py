@@ -18,7 +18,7 @@ from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 
-_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "UNPROTECTED.txt")
+_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "explain_importance.csv", "UNPROTECTED.txt")
 _DRAFT = ".unfinished"
 
 

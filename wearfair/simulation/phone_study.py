@@ -8,6 +8,7 @@ from typing import NamedTuple
 from wearfair.errors import UserError
 from wearfair.events import Listener
 from wearfair.fairness.result import Audit
+from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.model.threads import one_thread
 from wearfair.report.card import StudyFigures
 from wearfair.roles import MIN_PARTICIPANTS, ROLES
@@ -67,7 +68,7 @@ def run_study(cohort: Cohort, fold: Fold, settings: Settings, listener: Listener
 
     def audit() -> tuple[Audit | None, float]:
         with suppress(Unscored):
-            return evaluate(federation, trained.model, trained.baseline, declared), clock.now()
+            return evaluate(federation, trained.model, trained.baseline, declared, SPECIFICITY), clock.now()
         return None, clock.now()
 
     with one_thread():

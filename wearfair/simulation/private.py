@@ -1,6 +1,7 @@
 """What a simulation releases under differential privacy, and what it writes because it holds the data."""
 
 from wearfair.fairness.result import Audit
+from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.roles import Role
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import evaluate
@@ -21,7 +22,7 @@ def noisy_audit(cohort: Cohort, fold: Fold, settings: Settings, trained: Trained
     grid = Shard(
         cohort.samples.select(roles), roles, 1, "cpu", minimum, settings.seed, cohort.attributes
     ).grid()
-    return evaluate(fold_federation(grid, fold, settings), *trained, cohort.declared(settings))
+    return evaluate(fold_federation(grid, fold, settings), *trained, cohort.declared(settings), SPECIFICITY)
 
 
 def promise(budget: Budget) -> str:
@@ -36,6 +37,7 @@ def marker(budget: Budget) -> str:
     """The text of `UNPROTECTED`, which lies beside the files that it names."""
     return (
         "These files are made straight from participants' rows. No privacy budget covers them:\n\n"
-        "    predictions.csv\n    run.json\n    explain.html and explain.json, if you make them\n\n"
+        "    predictions.csv\n    run.json\n"
+        "    explain.html, explain.json and explain_importance.csv, if you make them\n\n"
         f"{promise(budget)}\n"
     )
