@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -6,7 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from wearfair.cli import app
 from wearfair.cli.explain import explain as command
 from wearfair.data.samples import read_samples
 from wearfair.errors import UserError
@@ -83,14 +86,35 @@ def test_each_model_and_cluster_is_explained(folder, clustered):
     assert all(len(shape.trace_by_cluster) == 2 and shape.rise > 0 for shape in found.landscapes.values())
 
 
-def test_the_command_finds_the_runs_rows_and_the_feature_that_decides(folder):
-    command(folder / "run")
+def test_the_docs_command_finds_the_runs_rows_and_the_feature_that_decides(folder, request, monkeypatch):
+    page = (request.config.rootpath / "docs/audit.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(folder)
+    words = re.search(r"^wearfair (explain .*)", page, re.M)[1].split()
+    assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0
     found = json.loads((folder / "run/explain.json").read_text())
     assert (found["participants"], found["rows"]) == (20, 1200)
     assert found["rules"]["final model"]["rules"][0]["conditions"][0].startswith("<i>pulse")
     assert found["rules"]["final model"]["fidelity"] > 0.85
+    pulse, noise = found["importance"]["final model"]["features"]
+    assert (pulse["feature"], noise["feature"]) == ("<i>pulse", "noise")
+    assert pulse["fall"]["low"] > 0.3 > 0.05 > noise["fall"]["high"]
+    assert pl.read_csv(folder / "run/explain_importance.csv")["value"][0] == pulse["fall"]["value"]
     assert "<i>pulse" not in (folder / "run/explain.html").read_text()
     assert "sketch" not in (folder / "run/report.html").read_text()
+
+
+def test_the_page_fits_a_phone(folder):
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    command(folder / "run")
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page = browser.new_page(offline=True, viewport={"width": 390, "height": 900})
+        page.goto((folder / "run/explain.html").as_uri())
+        assert page.locator("tbody th").first.inner_text() == "<i>pulse"
+        hidden = "(all) => all.map((each) => each.scrollWidth - each.clientWidth)"
+        assert set(page.eval_on_selector_all("html, .scroll", hidden)) == {0}
 
 
 def test_the_report_links_to_rules_and_says_when_they_are_a_sketch(folder, monkeypatch):

@@ -16,6 +16,8 @@ from wearfair.fairness.local import audit_rows
 from wearfair.fairness.predictions import MODELS, Predictions, read_predictions, thresholds
 from wearfair.fairness.repeats import read_repeat
 from wearfair.fairness.result import Audit
+from wearfair.fairness.thresholds import SPECIFICITY, checked_rate
+from wearfair.roles import MIN_PARTICIPANTS
 
 __all__ = ["Audit", "audit"]
 
@@ -29,6 +31,8 @@ def audit(
     calibration: Source | None = None,
     edges: Edges | None = None,
     crossed: bool = True,
+    specificity: float = SPECIFICITY,
+    exact_levels: bool = False,
     repeats: Sequence[Source] = (),
 ) -> Audit:
     """Score predictions by subgroup, with 95% intervals that count people and not rows.
@@ -41,13 +45,17 @@ def audit(
             predictions. Unlabelled rows are not scored.
         attributes: `participant` and a column for each attribute. Without it, subgroups are the clusters.
         context: Columns of `predictions` for conditions that change within a person, such as motion.
-        positive: The class that precision, recall and parity are about. Of two classes, the default is the
+        positive: The class that precision, recall, AUROC and parity are about. Of two, the default is the
             one called 1, true or yes, or else the rarer. Of more, the default is to cover them all.
         calibration: `label` and `p_<class>` for other participants, which calibrate 90% prediction sets.
         edges: Where to cut numeric attributes, as in `{"age": [30, 50]}`. The default is the median.
         crossed: Whether to score each pair of attributes crossed as well.
+        specificity: That at which sensitivity is given, where there are probabilities.
+        exact_levels: Never count a level of under five people with a larger one. Its figures can then be
+            found by subtracting the other levels from everyone.
         repeats: Predictions of the same rows from other seeds, to average over. Clusters are the first's.
     """
+    specificity = checked_rate("specificity", specificity)
     notes: list[str] = []
     context = [context] if isinstance(context, str) else list(dict.fromkeys(context))
     read = read_predictions(predictions, context, notes)
@@ -63,7 +71,7 @@ def audit(
         if attributes is None
         else read_attributes(attributes, participants=read.participants, notes=notes)
     )
-    divisions = divide(read, known, context, edges or {}, crossed, notes)
+    divisions = divide(read, known, context, edges or {}, crossed, exact_levels, notes)
     layout = Layout(
         read.classes,
         tuple(division.grouping for division in divisions),
@@ -85,7 +93,12 @@ def audit(
 
     others = [rows_of(read_repeat(repeat, read, context)) for repeat in repeats]
     chosen = None if positive is None else _class(positive, read.classes)
-    result = audit_rows(layout, rows_of(read), positive=chosen, repeats=others)
+    result = audit_rows(layout, rows_of(read), positive=chosen, specificity=specificity, repeats=others)
+    if result.participants < MIN_PARTICIPANTS:
+        notes.append(
+            f"With under {MIN_PARTICIPANTS} people there are no intervals, and everyone's figures are nearly "
+            "one person's own. Share them as you would the rows."
+        )
     result.notes += notes
     result.synthetic = all(name.startswith(SYNTHETIC_PREFIX) for name in read.participants)
     return result

@@ -6,22 +6,36 @@ from functools import reduce
 
 import numpy as np
 
-from wearfair.fairness.counts import Rows, Sums, count, pool, tenth
+from wearfair.fairness.counts import Rows, Sums, count, pool, sizes, tenth
 from wearfair.fairness.layout import Layout
 from wearfair.fairness.repeats import averaged
 from wearfair.fairness.result import Audit
+from wearfair.fairness.screening import screen
 from wearfair.fairness.summary import summarise
+from wearfair.fairness.thresholds import positive_class
 
 MEMBERSHIPS = 10_000
 """Participants are taken about this many memberships of subgroups at a time, which bounds memory."""
 
 
 def audit_rows(
-    layout: Layout, rows: Rows, *, positive: str | None = None, repeats: Sequence[Rows] = ()
+    layout: Layout,
+    rows: Rows,
+    *,
+    positive: str | None = None,
+    specificity: float | None = None,
+    repeats: Sequence[Rows] = (),
 ) -> Audit:
-    """Audit rows that are sorted by participant, averaged with any `repeats` of them from other seeds."""
+    """Audit rows that are sorted by participant, averaged with any `repeats` of them from other seeds.
+
+    With a `specificity`, probabilities are screened too.
+    """
     pooled, second = averaged([_sums(layout, each) for each in (rows, *repeats)])
-    return summarise(layout, pooled, second, positive=positive)
+    screened = None
+    if specificity and rows.probabilities is not None:
+        label = positive_class(layout.classes, sizes(pooled)["positives"][0], positive)
+        screened = averaged([screen(layout, each, label, specificity) for each in (rows, *repeats)])
+    return summarise(layout, pooled, second, positive=positive, screened=screened)
 
 
 def _sums(layout: Layout, rows: Rows) -> tuple[Sums, Sums]:

@@ -1,13 +1,16 @@
 """The result of an audit. The terminal, JSON and HTML are three views of it."""
 
 import math
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from wearfair.fairness.glance import audit_glance
 from wearfair.fairness.layout import Control, Kind
 from wearfair.glance import Glance, Glanced
+
+if TYPE_CHECKING:
+    import polars as pl
 
 Verdict = Literal[
     "better",
@@ -53,7 +56,18 @@ class BHE(BaseModel):
     """ΔE: how far the standard deviation of F1 between subgroups fell."""
 
 
-class ClassScores(BaseModel):
+class Screening(BaseModel):
+    """How well probabilities rank: the positive class's, or else each class's against the rest, averaged."""
+
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    """The most that any threshold reaches on these rows while keeping the audit's `specificity`."""
+
+
+class ClassScores(Screening):
+    """Its screening figures are against the rest."""
+
     positives: int
     too_small: bool
     """Whether recall rests on too few positives, or too few people, to tell anything."""
@@ -98,6 +112,11 @@ class Subgroup(BaseModel):
     """Of the positive class if there is one, else averaged over classes, as is recall."""
     recall: Estimate = Estimate()
     recall_too_small: bool = True
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    by_person: Screening | None = None
+    """Where each person has one label: those three again, of people by their mean probability."""
     classes: dict[str, ClassScores] = {}
     calibration_error: Estimate = Estimate()
     reliability: list[CalibrationBin] = []
@@ -194,6 +213,12 @@ class Audit(Glanced, Summary):
     f1: Estimate
     baseline_f1: Estimate
     pretrained_f1: Estimate
+    auroc: Estimate = Estimate()
+    average_precision: Estimate = Estimate()
+    sensitivity_at_specificity: Estimate = Estimate()
+    specificity: float | None = None
+    """None where there are no screening figures."""
+    by_person: Screening | None = None
     everyone: Subgroup
     subgroups: list[Subgroup]
     """The levels of attributes and contexts, or the latent clusters where there are no attributes."""
@@ -242,3 +267,9 @@ class Audit(Glanced, Summary):
     @property
     def harmed(self) -> list[Subgroup]:
         return [subgroup for subgroup in self.listed if subgroup.verdict == "harmed"]
+
+    def tables(self) -> dict[str, "pl.DataFrame"]:
+        """`subgroups`, `classes` and `summaries`, as polars frames with one row for each estimate."""
+        from wearfair.fairness.tables import tables  # which imports this module
+
+        return tables(self)

@@ -19,7 +19,15 @@ from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 
 VALIDATION, SEEDS, SEED_PREDICTIONS = "validation.json", "seeds.csv", "seed_predictions.csv"
-_SOMETIMES_WRITTEN = ("explain.json", "explain.html", "UNPROTECTED.txt", VALIDATION, SEEDS, SEED_PREDICTIONS)
+_SOMETIMES_WRITTEN = (
+    "explain.json",
+    "explain.html",
+    "explain_importance.csv",
+    "UNPROTECTED.txt",
+    VALIDATION,
+    SEEDS,
+    SEED_PREDICTIONS,
+)
 _DRAFT = ".unfinished"
 
 

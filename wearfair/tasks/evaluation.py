@@ -1,4 +1,4 @@
-"""Tasks that score models by subgroup. These and monitoring's are the only ones that read attributes."""
+"""Tasks that score models by subgroup. Only these, screening's and monitoring's read attributes."""
 
 import math
 from abc import abstractmethod
@@ -25,6 +25,22 @@ from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
 from wearfair.tasks.group import Group
+
+
+class HeadsByCell(GroupTask):
+    """[groupings, levels]: a head count of subgroups."""
+
+    protection = Protection.HEAD_COUNT
+
+    cells: Cells
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
+    @property
+    def bound(self) -> float:
+        return math.sqrt(self.cells.memberships)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,7 +71,7 @@ class _Scoring(GroupTask):
             )
             classes += tuple(controls[name][own.order] for name in LABEL_CONTROLS)
         labels, predictions = group.samples.y[group.rows], np.stack(classes)
-        codes = [_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
+        codes = [cut_codes(cut, group, clusters[0], self.controls_delay) for cut in self.cells.cuts]
         weights = group.secret_weights(occasion, layout.subgroups) if occasion else None
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
@@ -73,23 +89,14 @@ class _Scoring(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Members(_Scoring):
-    """[groupings, levels]: 1 for each subgroup in which the participant has labelled rows."""
+class Members(HeadsByCell, _Scoring):
+    """1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
-    protection = Protection.HEAD_COUNT
     census = LabelCensus()
 
     weighted_for: str = ""
     """As another task's census, it has that one's weights in place of ones."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.cells.shape
-
-    @property
-    def bound(self) -> float:
-        return math.sqrt(self.cells.memberships)
 
     @property
     def share(self) -> Share:
@@ -196,7 +203,8 @@ def levels(attribute: Attribute, group: Group) -> Ints:
     return attribute.codes([values.get(name) for name in group.participants])
 
 
-def _codes(cut: Cut, group: Group, cluster: Ints, delay: str | None) -> Ints:
+def cut_codes(cut: Cut, group: Group, cluster: Ints, delay: str | None) -> Ints:
+    """[rows] where the level can change within a person, else [participants]."""
     if cut.kind == "cluster":
         return cut.attribute.codes(cut.attribute.levels)[cluster]
     if cut.kind == "history":
