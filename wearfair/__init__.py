@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from wearfair.data.samples import Columns as Columns
     from wearfair.errors import UserError as UserError
     from wearfair.fairness.audit import audit as audit
+    from wearfair.model.encoders import register_encoder as register_encoder
     from wearfair.model.export import export_onnx as export_onnx
     from wearfair.model.model import load as load
     from wearfair.report import write_report as write_report
@@ -42,6 +43,7 @@ _HOMES = {
     "export_onnx": "model.export",
     "load": "model.model",
     "prepare": "data.prepare",
+    "register_encoder": "model.encoders",
     "simulate": "simulation.run",
     "validate": "simulation.validation",
     "write_report": "report",

@@ -52,6 +52,8 @@ class TrainingSettings(Section):
     """A class weighs its frequency to the minus this power."""
     row_weighting: float = Field(1.0, ge=0, le=1)
     """A participant weighs their rows to this power."""
+    sample: int = Field(200, ge=20)
+    """About the most training participants in a simulated round. They take turns."""
     check_every: int = Field(5, ge=1)
     """Rounds between checkpoints."""
 
@@ -160,6 +162,11 @@ class Settings(Section):
     folds: int = Field(5, ge=1, le=1000)
     label_delay: Delay | None = None
     """How long after its row a label is known. Without it, no prediction depends on any label."""
+    specificity: float | None = Field(None, gt=0, lt=1)
+    sensitivity: float | None = Field(None, gt=0, lt=1)
+    """Either sets the model's threshold, on validation participants."""
+    positive: str | None = Field(None, coerce_numbers_to_str=True)
+    """The class that a threshold flags, and that screening figures are about."""
     inputs: InputSettings = InputSettings()
     network: NetworkSettings = NetworkSettings()
     training: TrainingSettings = TrainingSettings()
@@ -189,6 +196,12 @@ class Settings(Section):
     def _epsilon_covers_the_strategy(self) -> Self:
         if self.privacy.epsilon and self.strategy not in ("flare", "flare-paper", "fedavg"):
             raise ValueError("with epsilon, the strategy must be flare, flare-paper or fedavg")
+        return self
+
+    @model_validator(mode="after")
+    def _one_rate_sets_the_threshold(self) -> Self:
+        if self.specificity and self.sensitivity:
+            raise ValueError("a threshold is set by a specificity or by a sensitivity, and not by both")
         return self
 
     @model_validator(mode="after")

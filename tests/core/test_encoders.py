@@ -1,5 +1,12 @@
 """The user's own module as the encoder."""
 
+import copy
+import json
+import re
+from functools import partial
+from pathlib import Path
+
+import joblib
 import numpy as np
 import onnxruntime
 import polars as pl
@@ -8,12 +15,17 @@ import torch
 from torch import nn
 
 import wearfair
+from wearfair.cli import simulate as commands
+from wearfair.cli.explain import explain
+from wearfair.cli.export import export
+from wearfair.cli.predict import predict
 from wearfair.model.encoder_network import EncoderNetwork
 from wearfair.model.encoders import ENCODERS, build, register_encoder
 from wearfair.model.fisher import fisher
 from wearfair.model.network import forward
+from wearfair.simulation.fingerprint import fingerprint
 
-STEPS = 24
+ROOT, STEPS = Path(__file__).parents[2], 24
 
 
 class Cnn(nn.Sequential):
@@ -83,12 +95,6 @@ def waves(participants=20, rows=24):
     )
 
 
-def simulate(table, encoder, settings, **options):
-    return wearfair.simulate(
-        table, config=settings.but(network={"encoder": register_encoder(encoder)}), **options
-    )
-
-
 @pytest.mark.parametrize("maker", [Cnn, Recurrent, gru, Attention, instance_norm, lazy])
 def test_the_fisher_figure_and_its_gradient_equal_a_loop_over_rows(maker):
     network = EncoderNetwork.around(
@@ -142,7 +148,7 @@ def exported(model, table, path):
 
 def test_a_cnn_goes_through_every_stage_and_is_saved_and_exported(quick, tmp_path):
     table, settings = waves(), quick.but(flare={"most_clusters": 3, "acceptance": "always"})
-    run = simulate(table, Cnn, settings, out=tmp_path / "run")
+    run = wearfair.simulate(table, encoder=Cnn, config=settings, out=tmp_path / "run")
     assert run.audit.f1.value > 0.95
     assert {event.stage for event in run.events if event.event == "round"} >= {
         "pretraining",
@@ -167,10 +173,13 @@ def test_a_cnn_goes_through_every_stage_and_is_saved_and_exported(quick, tmp_pat
 def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick):
     table, settings = waves(rows=6), quick.but(training={"rounds": 3}, flare={"adaptation_rounds": 1})
     before = torch.get_rng_state()
-    first, again = (simulate(table, Cnn, settings).model for _ in range(2))
+    first, again = (wearfair.simulate(table, encoder=Cnn, config=settings).model for _ in range(2))
     assert first.digest == again.digest
     assert before.equal(torch.get_rng_state())
-    plain, masked = (simulate(table, lazy, settings, secure=secure).model for secure in (False, True))
+    plain, masked = (
+        wearfair.simulate(table, encoder=lazy, config=settings, secure=secure).model
+        for secure in (False, True)
+    )
     torch.testing.assert_close(plain.heads, masked.heads, atol=1e-3, rtol=0)
 
 
@@ -179,7 +188,7 @@ def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick):
 def test_a_module_that_is_ready_made_takes_an_ordinary_table(options, make_table, quick):
     module = nn.Sequential(nn.LazyLinear(8), nn.GELU())
     table = make_table(30).with_row_index("time")
-    run = simulate(table, module, quick, **options)
+    run = wearfair.simulate(table, encoder=module, config=quick, **options)
     assert run.model.trunk.network.encoder.name == "Sequential"
     assert "epsilon" in options or run.audit.f1.value > 0.85
     assert isinstance(module[0], nn.LazyLinear)
@@ -199,4 +208,51 @@ def test_a_module_that_is_ready_made_takes_an_ordinary_table(options, make_table
 )
 def test_an_unusable_encoder_is_named_with_its_fault(encoder, message, quick):
     with pytest.raises(wearfair.UserError, match=message):
-        simulate(waves(rows=2), encoder, quick)
+        wearfair.simulate(waves(rows=2), encoder=encoder, config=quick)
+
+
+def test_the_commands_take_a_path_and_motionsense_trains(shared, tmp_path, monkeypatch):
+    """The export has two people, so each of their recordings stands for a participant."""
+    monkeypatch.chdir(tmp_path)
+    [source] = re.findall(r"```python\n(# cnn.py.*?)```", (ROOT / "docs/encoders.md").read_text(), re.S)
+    Path("cnn.py").write_text(source)
+    recipe = wearfair.Recipe(raw=True, rate=50, window="2.56s", pattern="{label}_*/sub_{participant}.csv")
+    windows = wearfair.prepare(shared / "exports/motionsense/A_DeviceMotion_data", recipe).samples
+    windows.with_columns(participant=pl.format("{}-{}", "participant", pl.int_range(pl.len()) % 4)).write_csv(
+        "raw.csv"
+    )
+    Path("short.toml").write_text(
+        "[network]\nmembers = 1\n[training]\nrounds = 15\n[flare]\nmost_clusters = 1"
+    )
+    with joblib.parallel_config("sequential"):
+        commands.simulate(
+            Path("raw.csv"), encoder="cnn.py:Cnn", folds=1, config=Path("short.toml"), out=Path("run")
+        )
+    assert json.loads(Path("run/report.json").read_text())["f1"]["value"] > 0.7
+
+    for command in (
+        partial(export, onnx=Path("cnn.onnx")),
+        partial(predict, samples=Path("raw.csv"), out=Path("out.csv")),
+        explain,
+    ):
+        ENCODERS.registered.clear()
+        command(Path("run"), encoder="cnn.py:Cnn")
+    assert len(pl.read_csv("out.csv")) == len(windows)
+    assert onnxruntime.InferenceSession("cnn.onnx").get_inputs()[0].shape == [12 * 128]
+
+
+def test_the_docs_example_runs(quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(wearfair.Settings, "of", lambda config: quick.but(training={"rounds": 2}))
+    waves(rows=2).write_csv("raw.csv")
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/encoders.md").read_text(), re.S):
+        exec(example, names)
+    assert len(names["predictions"]) == 40
+
+
+def test_an_edited_encoder_is_told_from_the_one_before():
+    first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+    prints = [fingerprint(each) for each in (first, copy.deepcopy(first), second, Cnn, Recurrent, lazy())]
+    assert prints[0] == prints[1]
+    assert len(set(prints)) == 5

@@ -66,15 +66,14 @@ def test_a_whole_run_takes_its_place_even_if_interrupted_then(earlier, monkeypat
 
 WORKING = """
 import os, time
-from joblib import delayed
-from wearfair.simulation.workers import unwinding_on_sigterm, workers
+from wearfair.simulation.workers import as_a_command, shared_out
 
 def work():
     os.write(1, b"%d\\n" % os.getpid())
     time.sleep(30)
 
-with unwinding_on_sigterm():
-    workers(2)(delayed(work)() for _ in range(2))
+with as_a_command():
+    list(shared_out(work, [(), ()], 2))
 """
 
 

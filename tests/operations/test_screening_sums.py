@@ -9,7 +9,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 from wearfair.client.app import read_request
 from wearfair.fairness import score_bins
 from wearfair.fairness.thresholds import bin_of
-from wearfair.model.model import Classified, Model
+from wearfair.model.classified import Classified
+from wearfair.model.model import Model
 from wearfair.server.evaluation import evaluate
 from wearfair.sums.budget import Budget
 from wearfair.sums.ledger import Ledger
@@ -41,7 +42,7 @@ def scored(deployment, monkeypatch):
     """Gives the deployment an event of some rate, and a model whose score is the column `pulse`."""
 
     def classify(self, samples):
-        return Classified(np.c_[1 - samples.x[:, 0], samples.x[:, 0]], np.zeros(len(samples.x), int))
+        return Classified(np.c_[1 - samples.x[:, 0], samples.x[:, 0]], *np.zeros((2, len(samples.x)), int))
 
     def make(rate, squash):
         random, rows = np.random.default_rng(0), deployment.days(0, 400)

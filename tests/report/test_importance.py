@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from wearfair.data.delay import KnownLabels
 from wearfair.data.samples import read_samples
-from wearfair.model.model import Classified
+from wearfair.model.classified import Classified
 from wearfair.report.importance import MOST_VALUES, importance, together
 
 
@@ -21,7 +21,7 @@ class Scorer:
 
     def classify(self, samples):
         score, self.values = self.score(samples), self.values + samples.x.size
-        return Classified(np.c_[1 - score, score], np.zeros(len(score), int))
+        return Classified(np.c_[1 - score, score], np.zeros(len(score), int), (score > 0.5) * 1)
 
 
 def samples(label, **features):

@@ -40,7 +40,6 @@ def client(
         from wearfair.client.data_files import Files
         from wearfair.model.encoders import register_encoder
 
-        if encoder:
-            register_encoder(encoder)
+        register_encoder(encoder)
         files = Files(kit, data, attributes, recipe)
         asyncio.run(take_part(files, conditions=only_while or (), every=check_every))

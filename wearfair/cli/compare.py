@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from wearfair.cli import LabelDelay, app
+from wearfair.cli import Encoder, LabelDelay, app
 
 if TYPE_CHECKING:
     import polars as pl
@@ -24,6 +24,7 @@ def compare(
             show_default="flare,flare-paper,boosting; with a label delay also fine-tuning,ditto,fedrep,ifca",
         ),
     ] = None,
+    encoder: Encoder = None,
     seeds: Annotated[int, Option(help="How many times to repeat it all, on new folds.")] = 3,
     folds: Annotated[int | None, Option(help="Person-disjoint folds.", show_default="5")] = None,
     num_clients: Annotated[
@@ -43,10 +44,10 @@ def compare(
     from wearfair.report.terminal import text
     from wearfair.simulation import compare as comparing
     from wearfair.simulation.related import COMPARISON
-    from wearfair.simulation.workers import unwinding_on_sigterm
+    from wearfair.simulation.workers import as_a_command
 
     console = Console(markup=False, highlight=False, emoji=False)
-    with unwinding_on_sigterm(), console.status("Reading") as status:
+    with as_a_command(), console.status("Reading") as status:
 
         def show(left: int) -> None:
             words = f"Folds left to train: {left}" if left else "Scoring"
@@ -56,6 +57,7 @@ def compare(
             data,
             attributes=attributes,
             strategies=strategies or None,
+            encoder=encoder,
             seeds=seeds,
             folds=folds,
             num_clients=num_clients,

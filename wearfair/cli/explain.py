@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wearfair.cli import app
+from wearfair.cli import Encoder, app
 from wearfair.errors import UserError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def explain(
         Path | None,
         typer.Option(help="Labelled samples to explain the models on.", show_default="the run's own"),
     ] = None,
+    encoder: Encoder = None,
 ) -> None:
     """Describe a simulation's models by the features they rely on, readable rules and their loss."""
     from rich.console import Console
@@ -33,7 +34,7 @@ def explain(
 
     folder = RunFolder(run)
     provenance = folder.provenance()
-    model = Model.load(folder.model)
+    model = Model.load(folder.model, encoder=encoder)
     samples = _read(data, model.manifest) if data else _own_rows(folder, model.manifest)
     explanation = explain(model, Model.load(folder.baseline), samples)
     write_explanation(explanation, run, data.name if data else provenance.description)

@@ -9,6 +9,7 @@ import typer
 
 from wearfair import cli
 from wearfair.errors import UserError
+from wearfair.garbage import collect_seldom
 
 
 def main() -> None:
@@ -26,6 +27,7 @@ def flower_simulation() -> None:
 
 
 def _run(app: Callable[[], object]) -> None:
+    collect_seldom()
     try:
         app()
     except UserError as error:

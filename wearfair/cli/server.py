@@ -41,8 +41,7 @@ def server(
         from wearfair.server.conduct import run_server
         from wearfair.study.folder import Study
 
-        if encoder:
-            register_encoder(encoder)
+        register_encoder(encoder)
         run_server(Study(study), listen=listen, control_port=control_port)
 
 

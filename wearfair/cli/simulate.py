@@ -4,11 +4,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from wearfair.cli import LabelDelay, app
+from wearfair.cli import Encoder, LabelDelay, app
 from wearfair.errors import UserError
 
 if TYPE_CHECKING:
+    from wearfair.simulation.result import Run
     from wearfair.simulation.validation import Validation
+
+USUAL_TRAININGS = 6
 
 
 @app.command()
@@ -24,6 +27,7 @@ def simulate(
         int | None, Option(help="How many participants to take.", show_default="all, or 85")
     ] = None,
     strategy: Annotated[str | None, Option(help="The method to train with.", show_default="flare")] = None,
+    encoder: Encoder = None,
     folds: Annotated[
         int | None, Option(help="Person-disjoint folds. 1 is a single split.", show_default="5")
     ] = None,
@@ -34,6 +38,15 @@ def simulate(
     ] = False,
     config: Annotated[Path | None, Option(help="Settings as TOML. Options override it.")] = None,
     label_delay: LabelDelay = None,
+    specificity: Annotated[
+        float | None, Option(help="Set the threshold to pass this share of negative rows, such as 0.9.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None, Option(help="Or set it to flag this share of positive rows.")
+    ] = None,
+    positive: Annotated[
+        str | None, Option(help="The class to flag.", show_default="yes, 1, or the rarer")
+    ] = None,
     availability: Annotated[
         Literal["always", "nightly", "same-night"] | None,
         Option(help="Run one split as a study of phones that come and go, on a virtual clock."),
@@ -53,45 +66,55 @@ def simulate(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")] = False,
 ) -> None:
     """Train a model in a simulated federation, and audit it on held-out participants."""
-    from rich.console import Console
+    from wearfair.simulation.workers import as_a_command
 
-    from wearfair.data.samples import Columns
-    from wearfair.report import print_audit
-    from wearfair.report.terminal import text
-    from wearfair.settings import Settings
-    from wearfair.simulation.private import promise
-    from wearfair.simulation.result import NOT_FOR_TUNING
-    from wearfair.simulation.run import simulate
-    from wearfair.simulation.validation import validate
-    from wearfair.simulation.workers import unwinding_on_sigterm
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    options: dict[str, Any] = {
-        "attributes": attributes,
-        "num_clients": num_clients,
-        "config": Settings.of(config).but(
-            strategy=strategy,
-            folds=folds,
-            seed=seed,
-            label_delay=label_delay,
-            availability={"pattern": availability},
-            privacy={"secure": secure or None, "epsilon": epsilon},
-        ),
-        "engine": engine,
-        "device": device,
-        "columns": Columns(participant_column, label_column, time_column),
-    }
     if validate_only and (out or seeds != 1 or folds not in (None, 1)):
         raise UserError(
             "--validate-only trains once and writes nothing. Leave out --folds, --seeds and --out."
         )
     out = out or Path("runs", time.strftime("%Y%m%d-%H%M%S"))
-    with unwinding_on_sigterm():
+    alone = folds == 1 or validate_only or availability or epsilon or (engine, device) != ("local", "cpu")
+    with as_a_command(1 if alone else USUAL_TRAININGS):
+        from wearfair.data.samples import Columns
+        from wearfair.settings import Settings
+        from wearfair.simulation.run import simulate
+        from wearfair.simulation.validation import validate
+
+        options: dict[str, Any] = {
+            "attributes": attributes,
+            "num_clients": num_clients,
+            "encoder": encoder,
+            "config": Settings.of(config).but(
+                strategy=strategy,
+                folds=folds,
+                seed=seed,
+                label_delay=label_delay,
+                specificity=specificity,
+                sensitivity=sensitivity,
+                positive=positive,
+                availability={"pattern": availability},
+                privacy={"secure": secure or None, "epsilon": epsilon},
+            ),
+            "engine": engine,
+            "device": device,
+            "columns": Columns(participant_column, label_column, time_column),
+        }
         if validate_only:
-            console.print(_scored(validate(data, **options)), soft_wrap=True)
+            print(_scored(validate(data, **options)))
             return
         run = simulate(data, **options, seeds=seeds, out=out, overwrite=overwrite, progress=True)
+    _show(run, out)
 
+
+def _show(run: "Run", out: Path) -> None:
+    from rich.console import Console
+
+    from wearfair.report import print_audit
+    from wearfair.report.terminal import text
+    from wearfair.simulation.private import promise
+    from wearfair.simulation.result import NOT_FOR_TUNING
+
+    console = Console(markup=False, highlight=False, emoji=False)
     console.print()
     print_audit(run.audit, console)
     for note in run.notes:

@@ -25,8 +25,10 @@ ENCODERS = Registry[Maker]("encoder", "wearfair.encoders", {})
 _RANDOMNESS = threading.RLock()
 
 
-def register_encoder(given: str | Maker) -> str:
+def register_encoder(given: str | Maker | None) -> str | None:
     """The name of a maker, or of the one at `file.py:Name`, at `package.module:Name` or installed."""
+    if given is None:
+        return None
     if not isinstance(given, str):
         if not callable(given):
             raise UserError(f"An encoder is a torch.nn.Module, or something that makes one, not {given!r}.")

@@ -13,6 +13,7 @@ from torch import Tensor
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
+from wearfair.model.threshold import decide
 
 OPSET = 18
 INPUTS = {
@@ -21,7 +22,7 @@ INPUTS = {
 }
 OUTPUTS = {
     "probabilities": "In the order of the metadata's classes.",
-    "prediction": "The place of the likeliest class.",
+    "prediction": "The place of the predicted class: the likeliest, unless the model has a threshold.",
     "cluster": "The cluster whose model made the prediction.",
     "next_state": "The personal baseline with this row in it. Keep it for the next call.",
 }
@@ -49,7 +50,12 @@ class _OneRow(torch.nn.Module):
         probabilities, cluster, state, memo = self.model.step(
             features, state + self.first, learned, learning[3] if learning else self.stranger
         )
-        outputs = probabilities, probabilities.argmax(0, keepdim=True), cluster, state - self.first
+        outputs = (
+            probabilities,
+            decide(probabilities[None], self.model.threshold),
+            cluster,
+            state - self.first,
+        )
         return (*outputs, learned, memo) if learning else outputs
 
     def example(self) -> tuple[Tensor, ...]:

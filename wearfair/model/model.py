@@ -17,13 +17,14 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
-from wearfair.data.delay import Delay, KnownLabels
+from wearfair.data.delay import Delay
 from wearfair.data.missing_codes import Codes
 from wearfair.data.samples import Columns, Samples, read_samples, read_with_history
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.files import read_document, write_atomically
 from wearfair.glance import Glance, Glanced
+from wearfair.model.classified import Classified, tabulate
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.fisher import fisher
 from wearfair.model.glance import model_glance
@@ -33,6 +34,7 @@ from wearfair.model.network import forward
 from wearfair.model.personal import fresh_state, history
 from wearfair.model.replay import SharedOutputs, replay
 from wearfair.model.threads import MOST_THREADS, one_thread
+from wearfair.model.threshold import Threshold, decide
 from wearfair.model.trunk import Trunk
 from wearfair.model.wearer import Wearer
 
@@ -56,13 +58,6 @@ class Manifest(BaseModel, frozen=True):
     """The numbers, such as 999, that stood for no value in the training table."""
 
 
-class Classified(NamedTuple):
-    """For each row of some samples, in their order."""
-
-    probabilities: NDArray[np.float32]  # [rows, classes]
-    cluster: NDArray[np.int64]
-
-
 class Step(NamedTuple):
     probabilities: Tensor  # [classes]
     cluster: Tensor  # [1]
@@ -83,6 +78,7 @@ class Model(Glanced):
     """It needs a baseline, and the manifest's label delay."""
     class_weights: NDArray[np.float32] | None = None
     """With which a single network was trained, and which its probabilities carry."""
+    threshold: Threshold | None = None
 
     def _glance(self) -> Glance:
         return model_glance(self)
@@ -90,10 +86,18 @@ class Model(Glanced):
     @property
     def pretrained(self) -> "Model":
         """The one model for everyone, before any clusters or learning of wearers."""
+        threshold = self.threshold and self.threshold._replace(at=self.threshold.pretrained_at)
         if self.trunk.pretrained is None:
-            return replace(self, learner=None) if self.learner else self
+            return replace(self, learner=None, threshold=threshold) if self.learner else self
         plain = replace(self.trunk, pretrained=None, frozen=0, router=None)
-        return Model(self.manifest, plain, self.trunk.pretrained[None], self.baseline, self.share)
+        return Model(
+            self.manifest, plain, self.trunk.pretrained[None], self.baseline, self.share, threshold=threshold
+        )
+
+    @property
+    def stages(self) -> list["Model"]:
+        """Itself, and those within it that a report compares it with."""
+        return [self, self.pretrained, *filter(None, [self.baseline])]
 
     @property
     def clusters(self) -> int:
@@ -180,7 +184,7 @@ class Model(Glanced):
                 probabilities = self._mixed(
                     probabilities[:, :0], probabilities, plain, _histories(samples)
                 ).shared
-            return Classified(probabilities.numpy(), cluster.numpy())
+            return self._classified(probabilities, cluster)
         outputs = self.shared_outputs(samples)
         probabilities, cluster = (
             torch.empty_like(outputs.shared),
@@ -192,7 +196,12 @@ class Model(Glanced):
                     forecast.probabilities[:, 0].float(),
                     forecast.cluster[:, 0],
                 )
-        return Classified(probabilities.numpy(), cluster.numpy())
+        return self._classified(probabilities, cluster)
+
+    def _classified(self, probabilities: Tensor, cluster: Tensor) -> Classified:
+        return Classified(
+            probabilities.numpy(), cluster.numpy(), decide(probabilities, self.threshold).numpy()
+        )
 
     def shared_outputs(self, samples: Samples) -> SharedOutputs:
         assert self.baseline
@@ -287,6 +296,7 @@ class Model(Glanced):
         for prefix, part in [("baseline.", self.baseline), ("learner.", self.learner)]:
             arrays |= {prefix + name: array for name, array in part.arrays.items()} if part else {}
         arrays |= {} if self.class_weights is None else {"class_weights": self.class_weights}
+        arrays |= {"threshold": np.array(self.threshold)} if self.threshold else {}
         return arrays | ({"share": np.array([self.share])} if self.baseline else {})
 
     @cached_property
@@ -307,6 +317,9 @@ class Model(Glanced):
             float(arrays["share"][0]) if baseline else 1.0,
             Learner.from_arrays(learner) if learner else None,
             arrays.get("class_weights"),
+            Threshold(int(cut[0]), *cut[1:].tolist())
+            if (cut := arrays.get("threshold")) is not None
+            else None,
         )
 
     def save(self, folder: str | Path) -> None:
@@ -321,8 +334,7 @@ class Model(Glanced):
 
         A model holds no code. If it was trained with an `encoder` that is not installed, give that again.
         """
-        if encoder is not None:
-            register_encoder(encoder)
+        register_encoder(encoder)
         folder = Path(folder)
         if (folder / "model" / MANIFEST).is_file():
             folder = (folder / "model").resolve()
@@ -354,23 +366,3 @@ def _histories(samples: Samples) -> Tensor:
 
 def timelines(samples: Samples) -> Timelines:
     return Timelines(samples.x, samples.order, samples.starts)
-
-
-def tabulate(
-    samples: Samples, classes: Sequence[str], predictions: Classified, delay: str | None
-) -> pl.DataFrame:
-    """The table that `predict` writes."""
-    return pl.DataFrame(
-        [
-            pl.Series("participant", samples.participants, pl.String).gather(samples.owner),
-            *(copied for copied in (samples.time, samples.label) if copied is not None),
-            pl.Series("prediction", classes).gather(predictions.probabilities.argmax(1)),
-            pl.Series("cluster", predictions.cluster),
-            pl.Series("history_rows", samples.places),
-            *([pl.Series("known_labels", KnownLabels(samples, delay).count)] if delay else []),
-            *(
-                pl.Series(f"p_{name}", column).cast(pl.Float64).round(6)
-                for name, column in zip(classes, predictions.probabilities.T, strict=True)
-            ),
-        ]
-    )

@@ -20,6 +20,7 @@ from wearfair.data.times import machine_time, parse_times
 from wearfair.data.values import CellError, listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
+from wearfair.model.threshold import decide
 
 if TYPE_CHECKING:
     from wearfair.model.model import Model
@@ -73,7 +74,9 @@ class Wearer:
         if moment is not None:
             self._in_flight.append(_Waiting(moment, memo))
         chances = dict(zip(manifest.classes, probabilities.tolist(), strict=True))
-        return Prediction(manifest.classes[int(probabilities.argmax())], chances, int(cluster))
+        return Prediction(
+            manifest.classes[int(decide(probabilities, self._model.threshold))], chances, int(cluster)
+        )
 
     def learn(self, label: object, *, time: object = None) -> None:
         """The label of the latest row, or of the row at `time`. It counts once the model's delay has passed.

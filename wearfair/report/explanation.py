@@ -52,7 +52,7 @@ def explain(model: Model, baseline: Model, samples: Samples) -> Explanation:
     if not len(rows):
         raise UserError("The samples have no labels, and the loss needs them. Give labelled rows.")
     classified = {name: each.classify(samples) for name, each in models.items()}
-    predicted = {name: result.probabilities[rows].argmax(1) for name, result in classified.items()}
+    predicted = {name: result.prediction[rows] for name, result in classified.items()}
     cluster = classified["final model"].cluster[rows]
 
     terms, values = _terms(samples, rows)

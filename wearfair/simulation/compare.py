@@ -20,6 +20,7 @@ from wearfair.errors import UserError
 from wearfair.fairness.audit import audit
 from wearfair.files import write_atomically
 from wearfair.glance import Glance, Glanced
+from wearfair.model.encoders import Maker, register_encoder
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.compare_glance import comparison_glance
@@ -82,6 +83,7 @@ def compare(
     *,
     attributes: Source | None = None,
     strategies: Named | Sequence[Named] | None = None,
+    encoder: str | Maker | None = None,
     seeds: int = 3,
     folds: int | None = None,
     num_clients: int | None = None,
@@ -101,12 +103,19 @@ def compare(
             its table keeps the strategies that are there for the same data, settings and seeds.
         progress: Called with the number of trials, each one strategy on one fold, that are still to do.
     """
-    settings = Settings.of(config).but(folds=folds, label_delay=label_delay, strategy=FedAvg.name)
+    settings = Settings.of(config).but(
+        folds=folds,
+        network={"encoder": register_encoder(encoder)},
+        label_delay=label_delay,
+        strategy=FedAvg.name,
+    )
     checked_seeds(seeds)
     if settings.privacy.epsilon:
         raise UserError(
             "A privacy budget covers one run, not a comparison. Remove epsilon from the settings."
         )
+    if settings.specificity or settings.sensitivity:
+        raise UserError("A comparison sets no thresholds. Remove the specificity or sensitivity.")
     if out is not None:
         _check_folder(Path(out))
     cohort = load_cohort(

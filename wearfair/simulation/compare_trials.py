@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-from joblib import cpu_count, delayed
+from joblib import cpu_count
 from pydantic import BaseModel
 from threadpoolctl import threadpool_limits
 
 from wearfair.data.delay import due_rows
 from wearfair.events import Event, Note
 from wearfair.files import read_document, write_atomically
+from wearfair.model.encoders import ENCODERS
 from wearfair.model.losses import LOSSES
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
@@ -27,7 +29,7 @@ from wearfair.simulation.folder import digest
 from wearfair.simulation.folds import Fold, make_folds
 from wearfair.simulation.pooling import attributes_for
 from wearfair.simulation.run import LARGE
-from wearfair.simulation.workers import workers
+from wearfair.simulation.workers import shared_out
 from wearfair.strategies.base import SumStrategy
 from wearfair.sums.journal import Journal
 
@@ -80,14 +82,14 @@ class Trials:
         ]
         yield (left := sum(len(missing) for missing, _, _ in work))
         self.folder.mkdir(parents=True, exist_ok=True)
-        parallel = workers(max(1, min(cores, len(work))), return_as="generator_unordered")
         # Files are named here, since a worker has only a copy of any code from a script.
         calls = [
-            delayed(self._train)([(self._path(each, seed, fold), each) for each in missing], seed, fold)
+            ([(self._path(each, seed, fold), each) for each in missing], seed, fold)
             for missing, seed, fold in work
         ]
-        for done in parallel(calls):
-            yield (left := left - done)
+        with closing(shared_out(self._train, calls, cores)) as outcomes:
+            for _, done in outcomes:
+                yield (left := left - done)
 
     def folds(self, variant: Variant, seed: int) -> list[Fold]:
         return make_folds(self.cohort.samples, variant.settings.folds, seed)
@@ -123,6 +125,7 @@ class Trials:
             fingerprint(strategy.tuned(settings)),
             self._code.setdefault(strategy, fingerprint(strategy)),
             self._losses,
+            fingerprint(ENCODERS[encoder]) if isinstance(encoder := settings.network.encoder, str) else None,
             settings.model_dump(
                 include={"seed", "folds", "inputs", "network", "training", "flare", "wearer"}
             ),

@@ -1,10 +1,12 @@
 """Telling when a user's own code has changed, though it may be typed into a notebook and so have no file."""
 
+import zlib
 from collections.abc import Mapping
 from functools import partial
 from types import CodeType, FunctionType
 
 import numpy as np
+import torch
 
 
 def fingerprint(thing: object, home: str | None = None, within: tuple[int, ...] = ()) -> str:
@@ -40,6 +42,10 @@ def fingerprint(thing: object, home: str | None = None, within: tuple[int, ...] 
             return inner(
                 [thing.__code__, thing.__defaults__, thing.__kwdefaults__, fixed], home=_package(thing)
             )
+        case torch.nn.Module():
+            known = [each for each in thing.state_dict().values() if not torch.nn.parameter.is_lazy(each)]
+            weights = [zlib.crc32(each.float().numpy(force=True).tobytes()) for each in known]
+            return inner([repr(thing), [*map(type, thing.modules())], weights])
         case type():
             # Pickling leaves `__slotnames__` behind.
             members = [
@@ -57,7 +63,7 @@ def _package(thing: FunctionType | type) -> str:
 
 def _is_followed(thing: FunctionType | type, home: str | None) -> bool:
     package = _package(thing)
-    return package == home if home else package not in ("wearfair", "flwr", "abc", "builtins")
+    return package == home if home else package not in ("wearfair", "flwr", "torch", "abc", "builtins")
 
 
 def _names(code: CodeType) -> list[str]:

@@ -4,15 +4,16 @@ import json
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import polars as pl
-from joblib import cpu_count, delayed
+from joblib import cpu_count
 
+from wearfair.data.channels import by_channel
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.data.values import listed
@@ -20,8 +21,10 @@ from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import Event, EventLog, Listener, Note, read_events
 from wearfair.fairness.audit import Audit, audit
+from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import locked, write_atomically
-from wearfair.model.threads import MOST_THREADS
+from wearfair.model.encoders import Maker, register_encoder
+from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.report import RunCard, write_report
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
@@ -32,14 +35,14 @@ from wearfair.simulation.folder import SEED_PREDICTIONS, SEEDS, VALIDATION, Prov
 from wearfair.simulation.folds import Fold, labelled_participants
 from wearfair.simulation.phone_study import PhoneStudy, run_study
 from wearfair.simulation.pooling import keepable_strategy, pooling_note
-from wearfair.simulation.predictions import held_out_table, validation_table
+from wearfair.simulation.predictions import fold_tables
 from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
 from wearfair.simulation.progress import Screen, following
 from wearfair.simulation.related import link_run
 from wearfair.simulation.result import Run
 from wearfair.simulation.seeds import seed_table, spread, trainings
 from wearfair.simulation.validation import Validation
-from wearfair.simulation.workers import workers
+from wearfair.simulation.workers import shared_out
 from wearfair.strategies import name_of
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.noise_limits import noise_warning
@@ -48,11 +51,16 @@ LARGE = 30_000_000
 """Past this many feature values, folds take turns, so that memory holds one fold's inputs at a time."""
 
 
-class FoldResult(NamedTuple):
-    trained: Trained
+class Scored(NamedTuple):
     held_out: pl.DataFrame
     calibration: pl.DataFrame
     validation: Validation | None
+
+
+class FoldResult(NamedTuple):
+    trained: Trained
+    scored: Scored | None
+    """None for the model that is trained on everyone."""
     study: PhoneStudy | None
 
 
@@ -62,11 +70,15 @@ def simulate(
     attributes: Source | None = None,
     num_clients: int | None = None,
     strategy: str | type[SumStrategy] | None = None,
+    encoder: str | Maker | None = None,
     folds: int | None = None,
     seed: int | None = None,
     seeds: int = 1,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
     label_delay: str | float | timedelta | None = None,
+    specificity: float | None = None,
+    sensitivity: float | None = None,
+    positive: str | int | None = None,
     availability: str | None = None,
     secure: bool | None = None,
     epsilon: float | None = None,
@@ -83,9 +95,11 @@ def simulate(
 
     Args:
         data: Samples, as a path or a polars or pandas frame. Without them, a synthetic cohort.
+        encoder: Your own `torch.nn.Module`, a class or function that makes one, or "file.py:Name".
         seeds: How many to average in one report, counting up from `seed`.
         config: Settings, or their TOML file or dictionary. The other arguments override it.
         label_delay: How long after its row a label is known, such as "1d". The model then learns its wearer.
+        specificity, sensitivity: One of them, such as 0.9, sets the threshold for the `positive` class.
         availability: "always", "nightly" or "same-night", to run one split as a study of phones.
         roles: Each participant's role, for one split of your own in place of folds.
         out: The folder to write the run to. Without it, nothing is kept on disk.
@@ -98,7 +112,11 @@ def simulate(
         strategy=None if strategy is None else name_of(strategy),
         folds=1 if roles else folds,
         seed=seed,
+        network={"encoder": register_encoder(encoder)},
         label_delay=label_delay,
+        specificity=specificity,
+        sensitivity=sensitivity,
+        positive=None if positive is None else str(positive),
         availability={"pattern": availability},
         privacy={"secure": secure, "epsilon": epsilon},
     )
@@ -169,7 +187,6 @@ class Simulation:
         screen.say(str(self.cohort), "bold")
         if self.warning:
             screen.say(self.warning, "yellow")
-        screen.say("After an install, the first clustering waits a minute or more for UMAP.", "dim")
         for finding in self.findings:
             screen.say(str(finding), "yellow" if finding.topic == "leak" else "dim")
 
@@ -197,16 +214,18 @@ class Simulation:
         alone = self.engine != Engine() or self.cohort.samples.x.size > LARGE
         processes = 1 if alone else min(cpu_count(), len(self.folds))
         engine = replace(self.engine, threads=min(cpu_count() // processes, MOST_THREADS))
-        results: list[FoldResult] = []
-        with following(events, listeners) as check_listeners:
-            for result in workers(processes, return_as="generator")(
-                delayed(self._fold)(fold, settings, engine, EventLog(events, fold.number))
-                for fold, settings in self.trainings
-            ):
+        calls = [(*training, engine, events) for training in self.trainings]
+        finished = {}
+        with (
+            following(events, listeners) as check_listeners,
+            closing(shared_out(self._fold, calls, processes)) as outcomes,
+        ):
+            for place, result in outcomes:
+                finished[place] = result
                 check_listeners()
-                results.append(result)
+        results = [finished[place] for place in range(len(calls))]
         folds, first, study = self.settings.folds, self.settings.seed, results[0].study
-        scored = results[: folds * self.seeds]
+        scored = [result.scored for result in results if result.scored]
         tables = {
             first + at: pl.concat(result.held_out for result in scored[at * folds :][:folds]).sort("row")
             for at in range(self.seeds)
@@ -250,19 +269,20 @@ class Simulation:
             calibration=calibration,
             edges=self.settings.edges,
             repeats=repeats,
+            positive=self.settings.positive,
+            specificity=self.settings.specificity or SPECIFICITY,
         )
 
-    def _fold(self, fold: Fold, settings: Settings, engine: Engine, log: EventLog) -> FoldResult:
+    def _fold(self, fold: Fold, settings: Settings, engine: Engine, events: Path) -> FoldResult:
+        log = EventLog(events, fold.number)
         study = run_study(self.cohort, fold, settings, log) if settings.availability.pattern else None
         trained = study.trained if study else train_fold(self.cohort, fold, settings, engine, log)
-        exact = fold.number is not None and not settings.privacy.epsilon
-        return FoldResult(
-            trained,
-            held_out_table(self.cohort, fold, trained),
-            validation_table(self.cohort, fold, trained.model),
-            Validation.of(self.cohort.samples, fold, trained, settings) if exact else None,
-            study,
-        )
+        if fold.number is None:
+            return FoldResult(trained, None, study)
+        with one_thread():
+            held_out, validating = fold_tables(self.cohort, fold, trained)
+        validation = None if settings.privacy.epsilon else Validation.of(validating, fold, settings)
+        return FoldResult(trained, Scored(held_out, validating, validation), study)
 
     def _notes(self, events: list[Event], study: PhoneStudy | None) -> list[str]:
         notes = [*self.cohort.notes, *filter(None, [self.warning, pooling_note(self.strategy)])]
@@ -300,7 +320,7 @@ class Simulation:
             evaluation=(f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split")
             + f" for each of {self.seeds} seeds" * (self.seeds > 1)
             + ", numbered from 0" * (len(self.folds) > 1),
-            features=self.cohort.samples.features,
+            features=tuple(by_channel(self.cohort.samples.features)),
             settings=self.settings.toml(),
             privacy=pooling_note(self.strategy)
             or (budget and f"{promise(budget)} The predictions are unprotected.")

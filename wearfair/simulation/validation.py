@@ -6,27 +6,28 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
+import polars as pl
 from joblib import cpu_count
 
-from wearfair.data.samples import Columns, Samples
+from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
 from wearfair.events import Listener
-from wearfair.fairness.counts import Rows
+from wearfair.fairness.audit import audit
 from wearfair.fairness.glance import shown
-from wearfair.fairness.layout import Layout
-from wearfair.fairness.local import audit_rows
 from wearfair.fairness.result import Estimate
 from wearfair.glance import Glance, Glanced
+from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.threads import MOST_THREADS
 from wearfair.roles import Role
-from wearfair.server.app import Trained
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.engine import Engine, train_fold
 from wearfair.simulation.folds import Fold, held_out_of, split
 from wearfair.simulation.pooling import keepable_strategy
+from wearfair.simulation.predictions import fold_tables
+from wearfair.strategies import name_of
+from wearfair.strategies.base import SumStrategy
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,14 +41,11 @@ class Validation(Glanced):
     fold: int = 0
 
     @classmethod
-    def of(cls, samples: Samples, fold: Fold, trained: Trained, settings: Settings) -> Self:
-        own = samples.select(fold.members("validation"))
-        labelled = own.order[own.y[own.order] >= 0]
-        people, owner = np.unique(own.owner[labelled], return_inverse=True)
-        predicted = np.stack([model.classify(own).probabilities.argmax(1)[labelled] for model in trained])
-        rows = Rows(len(people), owner, own.y[labelled], predicted)
-        audit = audit_rows(Layout(own.classes, (), ("model", "baseline")), rows)
-        return cls(audit.f1, audit.baseline_f1, len(people), settings, fold.number or 0)
+    def of(cls, table: pl.DataFrame, fold: Fold, settings: Settings) -> Self:
+        scored = audit(
+            table.drop_nulls("label").select("participant", "label", "prediction", "baseline_prediction")
+        )
+        return cls(scored.f1, scored.baseline_f1, scored.participants, settings, fold.number or 0)
 
     def document(self) -> dict[str, Any]:
         figures = {"f1": self.f1.model_dump(), "baseline_f1": self.baseline_f1.model_dump()}
@@ -63,7 +61,8 @@ def validate(
     *,
     attributes: Source | None = None,
     num_clients: int | None = None,
-    strategy: str | None = None,
+    strategy: str | type[SumStrategy] | None = None,
+    encoder: str | Maker | None = None,
     seed: int | None = None,
     config: Settings | Mapping[str, Any] | str | Path | None = None,
     label_delay: str | float | timedelta | None = None,
@@ -78,7 +77,13 @@ def validate(
     The participants whom `simulate(folds=1)` holds out, for the same seed, are dropped as the table is read.
     So `simulate(data, config=best.settings)` tests the best of a search on people whom it never touched.
     """
-    settings = Settings.of(config).but(strategy=strategy, folds=1, seed=seed, label_delay=label_delay)
+    settings = Settings.of(config).but(
+        strategy=strategy and name_of(strategy),
+        network={"encoder": register_encoder(encoder)},
+        folds=1,
+        seed=seed,
+        label_delay=label_delay,
+    )
     if settings.privacy.epsilon:
         raise UserError(
             "A privacy budget covers one training, not a search, and a validation score is exact. "
@@ -112,4 +117,4 @@ def validate(
     trained = train_fold(
         cohort, fold, settings, nodes, lambda event: tell(event.model_copy(update={"fold": 0}))
     )
-    return Validation.of(cohort.samples, fold, trained, settings)
+    return Validation.of(fold_tables(cohort, fold, trained)[1], fold, settings)

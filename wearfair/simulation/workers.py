@@ -1,40 +1,112 @@
-"""Worker processes that never outlive the process that started them."""
+"""Sharing work among this process and workers, which never outlive it."""
 
+import importlib
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
+from joblib import cpu_count, effective_n_jobs
+from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky.backend.reduction import dumps
 
+from wearfair.garbage import collect_seldom
 from wearfair.model.registry import Registrations
 
-Call = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-"""What `joblib.delayed` makes."""
+T = TypeVar("T")
+
+IDLE_SECONDS = 300
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_workers: list[ProcessPoolExecutor] = []
+"""Of one process each. They are kept for the next call, since each takes seconds to start."""
 
 
-def workers(count: int, **options: Any) -> Callable[[Iterable[Call]], Any]:
-    """A `joblib.Parallel` whose workers know the strategies, losses and the like that are registered here."""
-    parallel = Parallel(count, initializer=_follow, initargs=(os.getpid(),), **options)
-    return lambda calls: parallel(delayed(_call)(Registrations(), *call) for call in calls)
+def shared_out(
+    work: Callable[..., T], calls: Sequence[tuple[Any, ...]], cores: int
+) -> Generator[tuple[int, T], None, None]:
+    """The place and result of each of `calls` to `work`, as they finish. Workers take none until up."""
+    waiting, finished = deque(range(len(calls))), SimpleQueue[tuple[int, Future[T]]]()
+    workers = _started(min(cores, len(calls)))
+    # Packed now, since this process's own work may fill their caches while another thread reads them.
+    packed = bytes(dumps((Registrations(), work, calls))) if workers else b""
 
+    def feed(worker: ProcessPoolExecutor) -> None:
+        with suppress(IndexError, RuntimeError):  # no call is left, or the worker is gone
+            worker.submit(_prepare).result()
+            while True:
+                place, outcome = waiting.popleft(), Future[T]()
+                try:
+                    outcome.set_result(worker.submit(_call, packed, place).result())
+                except BaseException as error:
+                    outcome.set_exception(error)
+                finished.put((place, outcome))
 
-def _call(_: Registrations, work: Callable[..., Any], args: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    return work(*args, **named)
+    for worker in workers:
+        threading.Thread(target=feed, args=(worker,), daemon=True).start()
+    try:
+        for _ in calls:
+            own = None
+            with suppress(IndexError):
+                own = waiting.popleft() if finished.empty() else None
+            if own is None:
+                place, outcome = finished.get()
+                yield place, outcome.result()
+            else:
+                yield own, work(*calls[own])
+    except BaseException:
+        waiting.clear()
+        _stop()
+        raise
 
 
 @contextmanager
-def unwinding_on_sigterm() -> Iterator[None]:
-    """SIGTERM then cleans up as Ctrl-C does. It is for commands: a library leaves signals to its caller."""
+def as_a_command(works: int = 1) -> Iterator[None]:
+    """Workers for so many `works` start while this process imports, and SIGTERM cleans up as Ctrl-C does.
+
+    A library leaves signals to its caller.
+    """
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
+        for worker in _started(min(cpu_count(), works)):
+            worker.submit(_prepare)
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+        _stop()
+
+
+def _started(cores: int) -> list[ProcessPoolExecutor]:
+    """One for each core but this process's, unless joblib is told to be sequential."""
+    count = effective_n_jobs(max(cores, 1)) - 1
+    while len(_workers) < count:
+        _workers.append(
+            ProcessPoolExecutor(
+                1, timeout=IDLE_SECONDS, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        )
+    return _workers[:count]
+
+
+def _stop() -> None:
+    while _workers:
+        _workers.pop().shutdown(kill_workers=True)
+
+
+def _prepare() -> None:
+    importlib.import_module("wearfair.simulation.run")
+
+
+def _call(packed: bytes, place: int) -> Any:
+    _, work, calls = pickle.loads(packed)
+    return work(*calls[place])
 
 
 def _follow(parent: int) -> None:
@@ -43,5 +115,6 @@ def _follow(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    collect_seldom()
     if os.name == "posix":  # where an orphan is given a new parent
         threading.Thread(target=watch, daemon=True).start()

@@ -22,6 +22,7 @@ from wearfair.strategies.history import EvaluateFn, History
 from wearfair.strategies.job import Job
 from wearfair.strategies.own_app import MemberGrid, OwnApp
 from wearfair.strategies.pool import Predictor
+from wearfair.strategies.threshold import flagged_class, with_thresholds
 from wearfair.strategies.tuning import tuned
 
 OUR_INPUTS = "+inputs"
@@ -185,7 +186,10 @@ class SumStrategy(Strategy):
         history, job = History(self.name, self._trained, self._validated, evaluate_fn), self.job
         self.job, self.events = history.following(job), history.events
         try:
+            positive = flagged_class(self.job)
             self.model = self.fit()
+            if positive is not None:
+                self.model = with_thresholds(self.job, self.model, positive)
         finally:
             self.job = job
         return history.finish(self.model)

@@ -187,7 +187,7 @@ def classified(group: Group, models: Sequence[Model]) -> list[tuple[Ints, Ints]]
     def compute() -> list[tuple[Ints, Ints]]:
         own = group.own
         results = (model.classify(own) for model in models)
-        return [(result.probabilities.argmax(1)[own.order], result.cluster[own.order]) for result in results]
+        return [(result.prediction[own.order], result.cluster[own.order]) for result in results]
 
     return group.remember("classified", [model.digest for model in models], compute)
 

@@ -60,7 +60,7 @@ class _OfScores(GroupTask):
         """Runs of participants, their secret weights [participant, grouping, level], and their rows."""
 
         def classify() -> tuple[NDArray[np.float32], Ints]:
-            probabilities, cluster = self.model.classify(group.own)
+            probabilities, cluster, _ = self.model.classify(group.own)
             return probabilities[group.own.order], cluster[group.own.order]
 
         probabilities, cluster = group.remember("scores", self.model.digest, classify)
