@@ -58,12 +58,39 @@ class Clusters(Step):
     """For each cluster of wearers, how much more often each class is their label than the model expects."""
 
 
+class Figure(BaseModel):
+    """On the 0 to 1 scale, with its 95% interval."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Fairness(Step):
+    """A checkpoint against the baseline's last, on validation participants. Training never reads it."""
+
+    event: Literal["fairness"] = "fairness"
+    stage: str
+    round: int
+    baseline_round: int
+    participants: int
+    subgroups: int
+    """Of five participants or more."""
+    worst_group: str | None
+    worst_f1: Figure
+    baseline_worst_f1: Figure
+    """In the subgroup that the baseline serves worst, which may be another."""
+    benefit: Figure
+    harm_avoidance: Figure
+    equity: Figure
+
+
 class Note(Step):
     event: Literal["note"] = "note"
     text: str
 
 
-Event = Annotated[Round | Decision | Clusters | Note, Field(discriminator="event")]
+Event = Annotated[Round | Decision | Clusters | Fairness | Note, Field(discriminator="event")]
 Listener = Callable[[Event], None]
 
 

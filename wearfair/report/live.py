@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wearfair.events import Note, Round
+from wearfair.events import Fairness, Note, Round
 from wearfair.report.live_alarms import explain_alarm, spell_f1
+from wearfair.report.live_checkpoints import bhe_chart, estimate, why_no_checkpoints, worst_chart
 from wearfair.report.live_fleet import last_seen, neediest, remarks
 from wearfair.report.live_notice import command, moment
 from wearfair.report.live_standing import overview
@@ -22,7 +23,18 @@ if TYPE_CHECKING:
 DRAWING = threading.Lock()
 """Matplotlib's style is global, and the page is drawn in one thread while another may write the report."""
 MOST_TRENDS, MOST_NODES = 12, 100
-_WORDING = (command, conclude, explain_alarm, last_seen, moment, remarks, spell_f1, tally)
+_WORDING = (
+    command,
+    conclude,
+    estimate,
+    explain_alarm,
+    last_seen,
+    moment,
+    remarks,
+    spell_f1,
+    tally,
+    why_no_checkpoints,
+)
 
 
 class LivePage:
@@ -44,6 +56,7 @@ class LivePage:
                 nodes=neediest(snapshot.nodes, snapshot.history.in_use, MOST_NODES),
                 fold=fold,
                 curves=self._curves(snapshot, fold),
+                checkpoint_charts=self._checkpoints(snapshot.checkpoints),
                 trends=self._trends(snapshot.checks),
                 notes=list(dict.fromkeys(event.text for event in snapshot.events if isinstance(event, Note))),
                 too_noisy=TOO_NOISY,
@@ -58,6 +71,10 @@ class LivePage:
         drawn = [self._once("Training loss", rounds, lambda _, rounds: charts.losses(rounds))]
         drawn += [self._once(title, these, charts.validation) for title, these in by_stage(made).items()]
         return [chart for chart in drawn if chart]
+
+    def _checkpoints(self, points: Sequence[Fairness]) -> list["Chart"]:
+        drawers = {"The subgroup that each serves worst": worst_chart, "BHE against the baseline": bhe_chart}
+        return [self._once(title, points, draw) for title, draw in drawers.items() if points]
 
     def _trends(self, checks: Sequence[MonitoringRound]) -> list["Chart"]:
         scored = [c for c in checks if c.everyone and c.everyone.f1 is not None]

@@ -5,8 +5,8 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -17,9 +17,11 @@ from flwr.serverapp import Grid
 
 from wearfair.data.delay import chosen
 from wearfair.errors import UserError
+from wearfair.events import Fairness, as_line
 from wearfair.files import locked, stamp, write_atomically
 from wearfair.model.model import MANIFEST, Manifest, Model
 from wearfair.server.app import Trained, server_app, train
+from wearfair.server.checkpoint_survey import CheckpointSurvey
 from wearfair.server.gathering import GRACE, Counts, gather
 from wearfair.server.next_run import next_settings
 from wearfair.server.operations import operate
@@ -28,10 +30,11 @@ from wearfair.server.progress import Progress
 from wearfair.server.run_grid import RunGrid
 from wearfair.server.serving import serving
 from wearfair.settings import Settings
-from wearfair.strategies.job import Job
+from wearfair.strategies.job import Job, Observer
 from wearfair.strategies.noise_limits import noise_warning
-from wearfair.study.folder import Study
+from wearfair.study.folder import FAIRNESS, Study
 from wearfair.study.protocol import MAX_MESSAGE
+from wearfair.sums.asking import Question
 from wearfair.sums.federation import Federation, NoSum, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
@@ -92,10 +95,35 @@ class StudyRunner:
                     self._wait_out(error, pause)
 
     def _conduct_run(self, run: int) -> None:
-        trained = self.train(run)
-        settings = Settings.of(self.study.run_folder(run) / "settings.toml")
-        self.progress.update(state="monitoring")
-        self.persist(partial(operate, self.study, run, trained, self.federation, settings))
+        with self.surveying_checkpoints(run) as observer:
+            trained = self.train(run, observer)
+            settings = Settings.of(self.study.run_folder(run) / "settings.toml")
+            self.progress.update(state="monitoring")
+            self.persist(partial(operate, self.study, run, trained, self.federation, settings))
+
+    @contextmanager
+    def surveying_checkpoints(self, run: int) -> Iterator[Observer]:
+        folder = self.study.run_folder(run)
+
+        def keep(points: list[Fairness]) -> None:
+            write_atomically(folder / FAIRNESS, b"".join(map(as_line, points)))
+
+        def discard_sealed_seeds() -> None:
+            for file in folder.glob("checkpoints/*.open"):
+                file.unlink()
+
+        if (
+            folder / "model" / MANIFEST
+        ).exists():  # it will not be replayed, so no question is taken up again
+            discard_sealed_seeds()
+        survey = CheckpointSurvey(
+            lambda: self.federation(Journal(folder / "checkpoints"), self.progress.watch_end),
+            () if (folder / FAIRNESS).exists() else self.study.schema.declared,
+            keep,
+        )
+        with closing(survey):
+            yield survey
+        discard_sealed_seeds()
 
     def _wait_out(self, error: Exception, pause: float) -> None:
         """A full disk or a damaged file stops the run, but neither the page nor the delivery of models."""
@@ -119,7 +147,7 @@ class StudyRunner:
                 return next_settings(self.study)
             time.sleep(1)
 
-    def train(self, run: int) -> Trained:
+    def train(self, run: int, observer: Observer = lambda checkpoint: None) -> Trained:
         """The models of `run`: from its folder if it has ended, or else from where its journal stops."""
         folder, schema = self.study.run_folder(run), self.study.schema
         self.progress.update(run=run)
@@ -151,7 +179,8 @@ class StudyRunner:
         def from_the_journal() -> Trained:
             self.progress.update(state="training")
             federation = self.federation(Journal(folder / "journal"))
-            return train(Job(federation, manifest, settings, self.progress.listener(folder / "events.jsonl")))
+            listener = self.progress.listener(folder / "events.jsonl")
+            return train(Job(federation, manifest, settings, listener, observer=observer))
 
         trained = self.persist(from_the_journal)
         trained.baseline.save(folder / "baseline")
@@ -160,9 +189,13 @@ class StudyRunner:
         log.info("Run %d has finished training.", run)
         return trained
 
-    def federation(self, journal: Journal | None = None) -> Federation:
+    def federation(
+        self, journal: Journal | None = None, watch: Callable[[Question], None] | None = None
+    ) -> Federation:
         rules = Rules(quorum=self.study.settings.quorum, sample=self.study.settings.sample, masked=True)
-        return Federation(self.roster.grid, rules, journal, self.ledger, self.roster, self.progress.watch)
+        return Federation(
+            self.roster.grid, rules, journal, self.ledger, self.roster, watch or self.progress.watch
+        )
 
     def persist(self, work: Callable[[], T]) -> T:
         """Do `work`, and whenever too few nodes answer it, say so, wait for them and do it again."""

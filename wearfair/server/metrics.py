@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from wearfair.events import Figure
 from wearfair.fairness.alarms import Kind
 from wearfair.study.snapshot import Snapshot
 from wearfair.study.status import State, Status
@@ -26,6 +27,7 @@ class Metrics:
         )
         yield _gauge("epsilon_budget", "The budget of differential privacy", now.epsilon)
         yield from self._training()
+        yield from self._checkpoints()
         yield from self._audit()
         if now.status:
             yield _gauge("problems", "Of nodes and of the study's files", len(now.problems))
@@ -51,6 +53,22 @@ class Metrics:
             (*key, "accepted" if one.accepted else "refused") for key, made in series.items() for one in made
         )
         yield _gauge("decisions", "On candidates, in this run", outcomes, "model", "cluster", "outcome")
+
+    def _checkpoints(self) -> Iterator[Metric]:
+        points = self.now.checkpoints
+        ends = {
+            (point.stage, point.round, name, end): value
+            for point in points
+            for name, figure in point
+            if isinstance(figure, Figure)
+            for end, value in figure
+        }
+        meaning = "The worst subgroup's F1 and BHE on validation participants, with 95% intervals"
+        yield _gauge("checkpoint", meaning, ends, "stage", "round", "figure", "end")
+        worst = {(point.stage, point.round, point.worst_group): 1 for point in points if point.worst_group}
+        yield _gauge(
+            "checkpoint_worst", "1 for the worst-served subgroup", worst, "stage", "round", "subgroup"
+        )
 
     def _audit(self) -> Iterator[Metric]:
         if audit := self.now.audit:

@@ -3,7 +3,6 @@
 import logging
 import shutil
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -55,7 +54,7 @@ def monitor(study: Study, run: int, federation: Federate) -> None:
             checks = read_rounds(study)
         else:
             roster.look()  # or those who are away when the next round opens would be taken for gone
-            time.sleep(0.25)
+            roster.clock.sleep(0.25)
 
 
 def hold_round(

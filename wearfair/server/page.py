@@ -13,10 +13,11 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
-from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from wearfair.errors import UserError
+from wearfair.report.links import as_served, pages_of
 from wearfair.report.live import LivePage
 from wearfair.server.metrics import Metrics
 from wearfair.server.page_access import OPEN_ROUTES, Access, study_access
@@ -83,10 +84,12 @@ def page_app(look: Callable[[], Snapshot], access: Access) -> Starlette:
     live, templates = LivePage(access.query), files("wearfair.report") / "templates"
     script = ";\n".join((templates / name).read_text(encoding="utf-8") for name in SCRIPTS)
 
-    def report(request: Request) -> Response:
+    def page_of_a_run(request: Request) -> Response:
         reports = look().reports
-        file = reports.get(request.path_params.get("run", max(reports, default=0)))
-        return FileResponse(file) if file else PlainTextResponse("There is no such report yet.", 404)
+        report = reports.get(request.path_params.get("run", max(reports, default=0)))
+        if report and (file := pages_of(report).get(f"{request.path_params['name']}.html")):
+            return HTMLResponse(as_served(file, access.query))
+        return PlainTextResponse("That page has not been written, or has been moved.", 404)
 
     def health(request: Request) -> Response:
         now = look()
@@ -107,8 +110,8 @@ def page_app(look: Callable[[], Snapshot], access: Access) -> Starlette:
             Route("/", lambda _: HTMLResponse(live.render(look(), "live.html"))),
             Route("/sections", lambda _: HTMLResponse(live.render(look(), "live_sections.html"))),
             Route("/live.js", lambda _: Response(script, media_type="text/javascript")),
-            Route("/report.html", report),
-            Route("/runs/{run:int}/report.html", report),
+            Route("/{name}.html", page_of_a_run),
+            Route("/runs/{run:int}/{name}.html", page_of_a_run),
             Route(
                 "/metrics",
                 lambda _: Response(generate_latest(Metrics(look())), media_type=CONTENT_TYPE_LATEST),

@@ -90,6 +90,11 @@ class Progress:
             sums_abandoned=status.sums_abandoned + (question.state == "abandon"),
         )
 
+    def watch_end(self, question: Question) -> None:
+        """For a question that holds nothing up, so that no node is said to be waited for."""
+        if question.state in ("sum", "abandon"):
+            self.watch(question)
+
     def interrupted(self, state: State, error: Exception) -> None:
         """Its open questions ended with the work, and are opened again if they are still wanted."""
         self._open.clear()

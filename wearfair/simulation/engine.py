@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Literal
 
@@ -16,6 +16,7 @@ from wearfair.events import Listener
 from wearfair.model.threads import one_thread
 from wearfair.server.app import Trained, server_app, train
 from wearfair.settings import Settings
+from wearfair.simulation.checkpoints import CheckpointAudit
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
 from wearfair.simulation.grid import ThreadedGrid
@@ -110,7 +111,14 @@ def fold_job(
 
 def train_fold(cohort: Cohort, fold: Fold, settings: Settings, engine: Engine, listener: Listener) -> Trained:
     results: list[Trained] = []
-    app = server_app(lambda grid, _: results.append(train(fold_job(grid, cohort, fold, settings, listener))))
+    kept = fold.number is None or settings.folds == 1
+
+    def conduct(grid: Grid, _: Context) -> None:
+        job = fold_job(grid, cohort, fold, settings, listener)
+        if kept and not job.private:
+            job = replace(job, observer=CheckpointAudit(cohort, fold, settings, listener))
+        results.append(train(job))
+
     with engine.grid(cohort, fold, settings) as grid:
-        app(grid, Context(grid.run.run_id, 0, {}, RecordDict(), {}))
+        server_app(conduct)(grid, Context(grid.run.run_id, 0, {}, RecordDict(), {}))
     return results[0]

@@ -2,16 +2,17 @@
 
 import math
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from wearfair.errors import UserError
-from wearfair.events import Listener
+from wearfair.events import Fairness, Listener
 from wearfair.fairness.result import Audit
 from wearfair.model.threads import one_thread
 from wearfair.report.card import StudyFigures
 from wearfair.roles import MIN_PARTICIPANTS, ROLES
 from wearfair.server.app import Trained, train
+from wearfair.server.checkpoint_survey import CheckpointSurvey
 from wearfair.server.evaluation import Unscored, compare, evaluate
 from wearfair.server.gathering import gather
 from wearfair.settings import Settings
@@ -70,10 +71,14 @@ def run_study(cohort: Cohort, fold: Fold, settings: Settings, listener: Listener
             return evaluate(federation, trained.model, trained.baseline, declared), clock.now()
         return None, clock.now()
 
-    with one_thread():
+    def tell(points: list[Fairness]) -> None:
+        for point in points:
+            listener(point)
+
+    with one_thread(), closing(CheckpointSurvey(lambda: federation, declared, tell)) as survey:
         wanted = {role: math.ceil(ENROLLED_SHARE * len(fold.members(role))) for role in ROLES}
         gather(roster, lambda: wanted, lambda: grid.nodes, tell=give_up)
-        trained = train(Job(federation, cohort.manifest, settings, listener))
+        trained = train(Job(federation, cohort.manifest, settings, listener, observer=survey))
         released, (result, audited) = federation.together(release, audit)
     training = [
         node for node, name in zip(grid.nodes, fold.roles, strict=True) if fold.roles[name] == "training"

@@ -9,7 +9,15 @@ from wearfair.files import is_locked
 from wearfair.settings import Settings
 from wearfair.simulation.folder import RunFolder
 from wearfair.study.folder import Study
-from wearfair.study.snapshot import Snapshot, current_document, current_events, final_audit, of_study, written
+from wearfair.study.snapshot import (
+    Snapshot,
+    current_document,
+    current_events,
+    final_audit,
+    of_study,
+    scored_checkpoints,
+    written,
+)
 
 
 def watch(folder: Path) -> Callable[[], Snapshot]:
@@ -35,15 +43,18 @@ def of_simulation(path: Path) -> Snapshot:
     running = is_locked(named.lock)  # read first, or a run that ends just now would seem to have died
     audit = current_document(path / "report.json", Audit) if (path / "report.html").exists() else None
     events = current_events(folder.events)
+    events_time = written(folder.events) if events else None
     return Snapshot(
         folder=named.path,
         subject=f"A simulation of {settings.strategy} · {provenance.description}",
         state="finished" if audit else "training" if running else "silent",
         strategy=settings.strategy,
         events=events,
-        events_time=written(folder.events) if events else None,
+        events_time=events_time,
         assessments=[final_audit(1, path, audit)] if audit else [],
         reports={1: path / "report.html"} if audit else {},
         epsilon=settings.privacy.epsilon,
         synthetic=provenance.synthetic,
+        checkpoints=scored_checkpoints(events),
+        checkpoints_time=events_time,
     )

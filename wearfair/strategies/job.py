@@ -22,7 +22,15 @@ class Checkpoint(NamedTuple):
     strategy: str
     stage: str
     round: int
+    rounds: int
     model: Model
+
+    @property
+    def last(self) -> bool:
+        return self.round == self.rounds
+
+
+Observer = Callable[[Checkpoint], None]
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Job:
     listener: Listener = lambda event: None
     pool: Pool | None = None
     """Only a simulation has one, and only for a strategy that cannot work from sums."""
-    observer: Callable[[Checkpoint], None] = lambda checkpoint: None
+    observer: Observer = lambda checkpoint: None
     """It is shown each checkpoint as it is made, and has no way to answer."""
 
     @property

@@ -33,6 +33,8 @@ MOST_PARTICIPANTS = 100_000
 ENROLLED_SHARE = 0.8
 """Of each role, for whom a run waits unless the study names its enrolment."""
 SAMPLE = 200
+FAIRNESS = "fairness.jsonl"
+"""In a run's folder. These events come at no fixed place among the others, which a restart replays."""
 
 FLOWER_APP = {
     "project": {"name": "wearfair-study", "version": "1.0.0", "description": "Runs the installed wearfair"},

@@ -11,14 +11,14 @@ from typing import TypeVar, cast
 from pydantic import BaseModel
 
 from wearfair.errors import UserError
-from wearfair.events import BASELINE, Decision, Event, Round, read_events
+from wearfair.events import BASELINE, Decision, Event, Fairness, Round, read_events
 from wearfair.fairness.alarms import Alarm, Standing
 from wearfair.fairness.gate import GateResult
 from wearfair.fairness.result import Audit
 from wearfair.files import read_document, stamp
 from wearfair.roles import Role
 from wearfair.settings import Settings
-from wearfair.study.folder import Study
+from wearfair.study.folder import FAIRNESS, Study
 from wearfair.study.monitoring_rounds import MonitoringRound, read_rounds, retraining_asked, standing_alarms
 from wearfair.study.nodes import NodeState, Sightings, node_states
 from wearfair.study.problems import NodeProblems, explain
@@ -58,6 +58,9 @@ class Snapshot:
     epsilon: float | None
     synthetic: bool = False
     run: int = 1
+    checkpoints: Sequence[Fairness] = ()
+    """Of the latest run."""
+    checkpoints_time: datetime | None = None
 
     status: Status | None = None
     """This and the rest are a study's."""
@@ -92,6 +95,10 @@ class Snapshot:
     @property
     def healthy(self) -> bool:
         return self.state not in ("stopped", "failed", "silent")
+
+    @property
+    def training(self) -> bool:
+        return self.state in ("training", "waiting") and not self.history.decision(self.run)
 
     @property
     def measured(self) -> MonitoringRound | None:
@@ -135,6 +142,9 @@ def of_study(study: Study) -> Snapshot:
     history, events, run = Releases(study).history(), list[Event](), study.latest_run
     with optional(study.events):
         events = current_events(study.events)
+    checkpoints, scored = list[Fairness](), study.run_folder(run) / FAIRNESS
+    with optional(scored):
+        checkpoints = scored_checkpoints(current_events(scored))
     reports = {
         int(file.parent.name): file
         for file in sorted(study.path.glob("runs/[0-9][0-9][0-9][0-9]/report.html"))
@@ -168,6 +178,8 @@ def of_study(study: Study) -> Snapshot:
         reports=reports,
         epsilon=budget.epsilon if budget else None,
         run=run,
+        checkpoints=checkpoints,
+        checkpoints_time=written(scored) if checkpoints else None,
         status=status,
         epsilon_spent=ledger.epsilon_spent if ledger else 0 if budget else None,
         history=history,
@@ -184,6 +196,10 @@ def final_audit(run: int, folder: Path, audit: Audit) -> Assessment:
     return Assessment(
         run, RunModel(run=run, part="baseline"), "held_out", written(folder / "report.json"), audit
     )
+
+
+def scored_checkpoints(events: Sequence[Event]) -> list[Fairness]:
+    return [event for event in events if isinstance(event, Fairness)]
 
 
 def written(file: Path) -> datetime:
@@ -209,7 +225,7 @@ def current_document(path: Path, kind: type[T]) -> T | None:
     return cast(T, _documents[path][1])
 
 
-@lru_cache(1)
+@lru_cache(2)
 def _events_as_of(path: Path, version: object) -> list[Event]:
     return read_events(path)
 
