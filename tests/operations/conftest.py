@@ -1,19 +1,26 @@
 import json
+import socket
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 import torch
+from operations.served import set_status
 
 from wearfair.client.node import Node
 from wearfair.data.samples import read_samples
 from wearfair.events import EventLog
 from wearfair.model.model import Model, timelines
 from wearfair.model.router import Router
+from wearfair.server.app import Trained
+from wearfair.server.monitoring import hold_round
+from wearfair.server.operations import operate
+from wearfair.settings import Settings
 from wearfair.simulation.grid import LocalGrid
 from wearfair.simulation.run import simulate
 from wearfair.study.folder import Study
+from wearfair.study.monitoring_rounds import ask_for_retraining, read_rounds
 from wearfair.study.schema import DeclaredAttribute, Schema
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.ledger import Ledger
@@ -118,3 +125,27 @@ class Deployment:
 @pytest.fixture
 def deployment(tmp_path, rows):
     return Deployment(tmp_path, rows)
+
+
+@pytest.fixture
+def study(deployment):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        deployment.configure(page={"port": probe.getsockname()[1]})
+    return deployment.study
+
+
+@pytest.fixture
+def reach_an_alarm(deployment, study, trained):
+    def go():
+        models = Trained(trained.model, trained.baseline)
+        deployment.add_run(1, *models, trained.events)
+        ask_for_retraining(study, "so that it returns")
+        operate(study, 1, models, deployment.federation, Settings())
+        (study.run_folder(1) / "retrain").unlink()
+        for first, shift in [(60, 0), (74, 0), (88, 30)]:
+            new = deployment.days(first, 14).with_columns(pl.col("pulse") + shift)
+            deployment.rows = pl.concat([deployment.rows, new])
+            hold_round(study, 1, deployment.federation, read_rounds(study))
+        set_status(study, state="monitoring", nodes_online=9, nodes_asked=9, nodes_dropped=2, sums=40)
+
+    return go

@@ -1,40 +1,25 @@
 import re
 import shutil
-import socket
-import ssl
 import subprocess
 import sys
 import threading
-import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import httpx
-import polars as pl
 import pytest
-import yaml
-from prometheus_client.parser import text_string_to_metric_families
-from pydantic import ValidationError
+from operations.served import at, set_status
 
-from wearfair.cli.monitor import monitor
 from wearfair.errors import UserError
 from wearfair.events import EventLog, Note, Round
-from wearfair.server.app import Trained
-from wearfair.server.monitoring import hold_round
-from wearfair.server.operations import operate
 from wearfair.server.page import page
-from wearfair.settings import Settings
 from wearfair.simulation.run import simulate
 from wearfair.simulation.snapshot import watch
-from wearfair.study.monitoring_rounds import ask_for_retraining, read_rounds
-from wearfair.study.operating import PageSettings
+from wearfair.study.monitoring_rounds import ask_for_retraining
 from wearfair.study.releases import Entry, Releases, RunModel
-from wearfair.study.status import Status
 
 sync_api = pytest.importorskip("playwright.sync_api")
 
-RULES = Path(__file__).parents[2] / "deploy" / "prometheus" / "alerts.yml"
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -45,8 +30,6 @@ OFFLINE = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 FIRST = RunModel(run=1)
-PASSWORD = "sixteen letters, or more"
-needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 
 
 @pytest.fixture(scope="module")
@@ -55,15 +38,6 @@ def browser():
         pytest.skip("chromium is not on PATH")
     with sync_api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-
-
-def at(url, route):
-    return url.replace("?", f"{route}?")
-
-
-def bare(url, route=""):
-    """Without the token."""
-    return url.partition("?")[0] + route
 
 
 @contextmanager
@@ -83,41 +57,6 @@ def opened(browser, url):
 
 def shows(tab, text):
     sync_api.expect(tab.locator("main")).to_contain_text(text, timeout=60_000)
-
-
-def set_status(study, **fields):
-    study.status_file.write_text(
-        Status(**{"updated": time.time() + 600, "run": 1} | fields).model_dump_json()
-    )
-
-
-def scrape(url):
-    families = text_string_to_metric_families(httpx.get(bare(url, "metrics")).text)
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-
-@pytest.fixture
-def study(deployment):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        deployment.configure(page={"port": probe.getsockname()[1]})
-    return deployment.study
-
-
-@pytest.fixture
-def reach_an_alarm(deployment, study, trained):
-    def go():
-        models = Trained(trained.model, trained.baseline)
-        deployment.add_run(1, *models, trained.events)
-        ask_for_retraining(study, "so that it returns")
-        operate(study, 1, models, deployment.federation, Settings())
-        (study.run_folder(1) / "retrain").unlink()
-        for first, shift in [(60, 0), (74, 0), (88, 30)]:
-            new = deployment.days(first, 14).with_columns(pl.col("pulse") + shift)
-            deployment.rows = pl.concat([deployment.rows, new])
-            hold_round(study, 1, deployment.federation, read_rounds(study))
-        set_status(study, state="monitoring", nodes_online=9, nodes_asked=9, nodes_dropped=2, sums=40)
-
-    return go
 
 
 def test_the_page_follows_a_simulation_as_it_runs(browser, rows, deployment, tmp_path, monkeypatch):
@@ -216,186 +155,6 @@ def test_the_page_follows_a_study_from_waiting_to_an_alarm_and_a_rollback(
         Releases(study).rollback()
         shows(tab, "How fair is run 1's model?")
         shows(tab, "Run 2's report")
-
-
-def test_metrics_and_health_follow_the_study(study, reach_an_alarm, trained):
-    with page(study) as url:
-        assert httpx.get(bare(url, "health")).status_code == 503
-        assert httpx.get(at(url, "report.html")).status_code == 404
-        assert scrape(url)["wearfair_state", "stopped"] == 1
-        reach_an_alarm()
-        assert httpx.get(bare(url, "health")).json() == {"healthy": True, "state": "monitoring"}
-        metrics, text = scrape(url), httpx.get(bare(url, "metrics")).text
-        set_status(study, state="monitoring", updated=time.time() - 60)
-        assert httpx.get(bare(url, "health")).status_code == 503
-    assert metrics["wearfair_alarms", "inputs_drifted"] == 1
-    assert metrics[("wearfair_sums_total",)] == 40
-    assert {name for name, *_ in metrics} >= set(re.findall(r"wearfair_\w+", RULES.read_text()))
-    # A study's F1 is from counts under secret weights.
-    assert pytest.approx(trained.audit.f1.value, abs=0.015) in [
-        v for k, v in metrics.items() if {"f1", "value"} <= set(k)
-    ]
-    if shutil.which("promtool"):
-        subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
-
-
-@pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
-def test_a_real_prometheus_scrapes_a_study_and_fires_an_alert(study, reach_an_alarm, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    target = {"targets": [f"127.0.0.1:{study.settings.page.port}"]}
-    config = {
-        "global": {"scrape_interval": "1s", "evaluation_interval": "200ms"},
-        "rule_files": [str(RULES)],
-        "scrape_configs": [{"job_name": "wearfair", "static_configs": [target]}],
-    }
-    (file := tmp_path / "prometheus.yml").write_text(yaml.dump(config))
-    options = [
-        f"--config.file={file}",
-        f"--storage.tsdb.path={tmp_path}/data",
-        f"--web.listen-address={address}",
-    ]
-
-    def firing():
-        with suppress(httpx.HTTPError):
-            alerts = httpx.get(f"http://{address}/api/v1/alerts").raise_for_status().json()["data"]["alerts"]
-            return {alert["labels"]["alertname"] for alert in alerts if alert["state"] == "firing"}
-        return set()
-
-    with page(study), subprocess.Popen(["prometheus", *options], cwd=tmp_path) as prometheus:
-        try:
-            reach_an_alarm()
-            deadline = time.monotonic() + 60
-            while "WearfairInputsDrifted" not in firing():
-                assert prometheus.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.1)
-        finally:
-            prometheus.kill()
-
-
-@needs_promtool
-def test_each_alert_fires_when_it_should_and_no_sooner(tmp_path):
-    well = {
-        'up{job="wearfair"}': "1x500",
-        'wearfair_alarms{kind="f1_fell"}': "0x500",
-        'wearfair_alarms{kind="gap_widened"}': "0x500",
-        'wearfair_alarms{kind="inputs_drifted"}': "0x500",
-        'wearfair_state{state="training"}': "1x500",
-        'wearfair_state{state="waiting"}': "0x500",
-        "wearfair_kept_back": "0x500",
-        "wearfair_problems": "0x500",
-        "wearfair_nodes_online": "3x500",
-        "wearfair_harmed_subgroups": "0x500",
-        "wearfair_monitoring_stopped": "0x500",
-        "wearfair_evaluation_interval_seconds": "3600x500",
-        "wearfair_evaluation_timestamp_seconds": "0+60x500",
-        "wearfair_sums_total": "0+1x500",
-        "wearfair_sums_abandoned_total": "0x500",
-    }
-    faults = {
-        "Down": ('up{job="wearfair"}', "0x500"),
-        "SubgroupFell": ('wearfair_alarms{kind="f1_fell"}', "1x500"),
-        "GapWidened": ('wearfair_alarms{kind="gap_widened"}', "1x500"),
-        "InputsDrifted": ('wearfair_alarms{kind="inputs_drifted"}', "2x500"),
-        "Waiting": ('wearfair_state{state="waiting"}', "1x500"),
-        "NoNodeOnline": ("wearfair_nodes_online", "0x500"),
-        "Problems": ("wearfair_problems", "1x500"),
-        "ModelKeptBack": ("wearfair_kept_back", "1x500"),
-        "HarmInAudit": ("wearfair_harmed_subgroups", "1x500"),
-        "MonitoringBudgetSpent": ("wearfair_monitoring_stopped", "1x500"),
-        "NotMeasuring": ("wearfair_evaluation_timestamp_seconds", "0x500"),
-        "TrainingStalled": ("wearfair_sums_total", "7x500"),
-        "SumsAbandoned": ("wearfair_sums_abandoned_total", "0+2x500"),
-    }
-    assert {f"Wearfair{name}" for name in faults} == set(re.findall(r"alert: (\w+)", RULES.read_text()))
-
-    def case(series, firing):
-        expected = [{"labels": f'{{alertname="Wearfair{name}"}}', "value": 1} for name in firing]
-        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
-        return {
-            "interval": "1m",
-            "input_series": [{"series": name, "values": values} for name, values in series.items()],
-            "promql_expr_test": [{"expr": query, "eval_time": "7h", "exp_samples": expected}],
-        }
-
-    cases = [case(well, []), *(case(well | dict([fault]), [name]) for name, fault in faults.items())]
-    (file := tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": [str(RULES)], "tests": cases}))
-    subprocess.run(["promtool", "check", "rules", RULES], check=True)
-    subprocess.run(["promtool", "test", "rules", file], check=True)
-
-
-def test_without_a_password_only_loopback_is_served(study):
-    with pytest.raises(ValidationError, match="needs a password_file"):
-        PageSettings(host="0.0.0.0")
-    with page(study) as url:
-        assert url.startswith("http://127.0.0.1:")
-        assert httpx.get(bare(url, "metrics"), headers={"Host": "localhost:1"}).status_code == 200
-        assert httpx.get(bare(url, "metrics"), headers={"Host": "elsewhere.example"}).status_code == 403
-        assert httpx.post(url).status_code == 405
-
-
-def test_by_default_all_but_health_and_metrics_need_the_token(study, deployment):
-    study.enroll("ada", deployment.folder / "kit")
-    with page(study) as url:
-        for route in ("", "sections", "report.html", "runs/1/report.html", "?token=", "?token=é"):
-            assert httpx.get(bare(url, route)).status_code == 403
-        assert "ada" in httpx.get(at(url, "sections")).text
-        assert "ada" not in httpx.get(bare(url, "metrics")).text + httpx.get(bare(url, "health")).text
-    assert (study.path / "page.token").stat().st_mode & 0o077 == 0
-    with page(study) as again:
-        assert again == url
-    (study.path / "page.token").write_text("")
-    with page(study) as renewed:
-        assert httpx.get(url).status_code == 403
-        assert httpx.get(renewed).status_code == 200
-
-
-def test_monitor_asks_for_the_studys_password(study, monkeypatch):
-    with (study.path / "study.toml").open("a") as settings:
-        settings.write('password_file = "password"\n')
-    (study.path / "password").write_text(PASSWORD)
-    url, answers = f"http://127.0.0.1:{study.settings.page.port}/metrics", []
-
-    def visit():
-        answers.extend(httpx.get(url, auth=auth).status_code for auth in (None, ("me", PASSWORD)))
-
-    monkeypatch.setattr("wearfair.cli.monitor.stop_on_signals", nullcontext)
-    monkeypatch.setattr(
-        "wearfair.cli.monitor.threading", SimpleNamespace(Event=lambda: SimpleNamespace(wait=visit))
-    )
-    monitor(study.path, study.settings.page.port)
-    assert answers == [401, 200]
-
-
-def test_beyond_loopback_it_takes_a_password_over_tls(deployment, study, monkeypatch):
-    monkeypatch.setattr(PageSettings, "on_loopback", False)
-    deployment.configure(page={"port": study.settings.page.port, "password_file": "password"})
-    (study.path / "password").write_text("short\n")
-    with pytest.raises(UserError, match="needs 16 characters"), page(study):
-        pass
-
-    (study.path / "password").write_text(f"{PASSWORD}\n")
-    with (
-        page(study) as url,
-        httpx.Client(base_url=url, verify=ssl.create_default_context(cafile=study.authority)) as client,
-    ):
-        assert url.startswith("https://")
-        for route in ("", "sections", "metrics", "report.html"):
-            assert client.get(route).status_code == 401
-        assert client.get("metrics", auth=("me", PASSWORD[:-1])).status_code == 401
-        assert client.get("metrics", headers={"Authorization": "Basic ?"}).status_code == 401
-        assert client.get("metrics", auth=("me", PASSWORD)).status_code == 200
-        assert client.get("health").json()["state"] == "stopped"
-
-
-def test_a_taken_port_is_an_error_only_if_it_was_chosen(deployment, study):
-    with socket.create_server(("127.0.0.1", taken := study.settings.page.port)):
-        with pytest.raises(UserError, match="Cannot listen"), page(study):
-            pass
-        deployment.configure(port=taken - 1, page={})
-        with page(study) as url:
-            assert httpx.get(bare(url, "metrics")).status_code == 200
 
 
 def test_another_folder_is_refused(tmp_path):
