@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from operations.served import at, bare, scrape, set_status
+from operations.served import at, bare, keep_checkpoint, scrape, set_status
 
 from wearfair.server.page import page
 
@@ -23,11 +23,14 @@ def test_metrics_and_health_follow_the_study(study, reach_an_alarm, trained):
         assert httpx.get(at(url, "report.html")).status_code == 404
         assert scrape(url)["wearfair_state", "stopped"] == 1
         reach_an_alarm()
+        keep_checkpoint(study, 1, 'device: "band"')
         assert httpx.get(bare(url, "health")).json() == {"healthy": True, "state": "monitoring"}
         metrics, text = scrape(url), httpx.get(bare(url, "metrics")).text
         set_status(study, state="monitoring", updated=time.time() - 60)
         assert httpx.get(bare(url, "health")).status_code == 503
     assert metrics["wearfair_alarms", "inputs_drifted"] == 1
+    assert metrics["wearfair_checkpoint", "low", "benefit", "20", "pretraining"] == -0.01
+    assert metrics["wearfair_checkpoint_worst", "20", "pretraining", 'device: "band"'] == 1
     assert metrics[("wearfair_sums_total",)] == 40
     assert {name for name, *_ in metrics} >= set(re.findall(r"wearfair_\w+", RULES.read_text()))
     # A study's F1 is from counts under secret weights.

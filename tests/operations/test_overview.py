@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from wearfair.events import EventLog, Round
 from wearfair.fairness.alarms import EVERYONE, Alarm, Readings, Standing, Sum
 from wearfair.report.live import LivePage
 from wearfair.report.live_standing import overview
@@ -109,6 +110,28 @@ def test_every_state_has_a_next_step(study, fields, headline, command):
     assert found.headline == headline
     assert found.notices[0].step
     assert command in found.notices[0].command
+
+
+def test_a_run_that_waits_for_an_absent_node_names_it(study, tmp_path):
+    study.enroll("clinic", tmp_path / "kit")
+    set_status(study, state="training", awaited=[study.members()[0].node])
+    notice = overview(of_study(study)).notices[0]
+    assert notice.text.endswith("It waits for clinic.")
+    assert notice.command.endswith("--nodes")
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"privacy": {"epsilon": 1}}, "Under differential privacy, checkpoints are not scored"),
+        ({"strategy": "fedavg"}, "This run trains only the baseline"),
+        ({}, "That takes an attribute with two subgroups"),
+    ],
+)
+def test_the_page_says_why_it_has_no_fairness_by_round(study, settings, reason):
+    study.training_file.write_text(Settings.of(settings).toml())
+    EventLog(study.events)(Round(stage="training", round=1, rounds=1, participants=30))
+    assert reason in LivePage("").render(of_study(study), "live_sections.html")
 
 
 @pytest.mark.parametrize("noise", [0.5, 200])

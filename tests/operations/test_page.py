@@ -7,12 +7,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import polars as pl
 import pytest
-from operations.served import at, set_status
+from operations.served import at, bare, keep_checkpoint, set_status
 
+from wearfair.cli.explain import explain
 from wearfair.errors import UserError
 from wearfair.events import EventLog, Note, Round
-from wearfair.server.page import page
+from wearfair.report.links import link
+from wearfair.server.page import page, page_app, serve
+from wearfair.server.page_access import Token
+from wearfair.server.serving import bind
+from wearfair.settings import Settings
 from wearfair.simulation.run import simulate
 from wearfair.simulation.snapshot import watch
 from wearfair.study.monitoring_rounds import ask_for_retraining
@@ -80,10 +86,13 @@ def test_the_page_follows_a_simulation_as_it_runs(browser, rows, deployment, tmp
         try:
             with opened(browser, re.search(r"http://\S+", server.stdout.readline())[0]) as tab:
                 shows(tab, "The baseline is at round 6 of 10")
+                shows(tab, "The checkpoints of the model that is kept are scored once")
                 marks = tab.locator(".made").count()
                 may_pass.release()
                 shows(tab, "The model is at round 6 of 10 of pretraining")
                 shows(tab, "stage 2 of 4")
+                shows(tab, "This is validation data: 30 participants in 4 subgroups")
+                assert tab.locator("#checkpoints tbody th").all_inner_texts() == ["Pretraining, round 5"]
                 may_pass.release(9)
                 shows(tab, "The simulation has finished.")
                 assert (
@@ -147,6 +156,7 @@ def test_the_page_follows_a_study_from_waiting_to_an_alarm_and_a_rollback(
         assert tab.evaluate(state) == before
 
         deployment.add_run(2, trained.model, trained.baseline)
+        keep_checkpoint(study, 2, worst_group=markup)
         for name in ("report.json", "report.html"):
             shutil.copy(study.run_folder(1) / name, study.run_folder(2))
         Releases(study).decide(Entry(action="release", subject=RunModel(run=2), against=FIRST), FIRST)
@@ -155,6 +165,41 @@ def test_the_page_follows_a_study_from_waiting_to_an_alarm_and_a_rollback(
         Releases(study).rollback()
         shows(tab, "How fair is run 1's model?")
         shows(tab, "Run 2's report")
+        shows(tab, "How fair is run 2, round by round? This run's model is not in use.")
+        assert markup in tab.inner_text("#checkpoints")
+        assert "+2.0\n−1.0 to +5.0" in tab.inner_text("#checkpoints").replace(" \n", "\n")
+        assert tab.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_a_reports_links_lead_to_the_explanation_and_the_comparison(browser, rows, tmp_path):
+    run, comparison = tmp_path / "run", tmp_path / "all & sundry"
+    settings = Settings.of({"folds": 1, "training": {"rounds": 2}, "flare": {"most_clusters": 1}})
+    simulate(
+        rows.filter(pl.col("time") < 8),
+        config=settings.but(network={"encoder": [3, 2], "members": 1}),
+        out=run,
+    )
+    comparison.mkdir()
+    (comparison / "comparison.html").write_text("<h1>A comparison</h1>")
+    (run / "private.html").write_text("")
+    link(run / "report.html", "comparison", comparison / "comparison.html")
+    with serve(page_app(watch(run), token := Token()), bind("127.0.0.1", 0)) as root:
+        url, tab = root + token.query, browser.new_page()
+        assert httpx.get(at(url, "explain.html")).status_code == 404
+        rows.head(100).write_csv(tmp_path / "few.csv")
+        explain(run, tmp_path / "few.csv")
+        tab.goto(url)
+        for name, heading in [
+            ("Open the full report.", "Fairness audit"),
+            ("Read the explanation", "How the models decide"),
+            ("The audit", "Fairness audit"),
+            ("Read the comparison", "A comparison"),
+        ]:
+            tab.get_by_role("link", name=name).click()
+            sync_api.expect(tab.locator("h1")).to_contain_text(heading)
+        assert httpx.get(bare(tab.url)).status_code == 403
+        assert httpx.get(at(url, "private.html")).status_code == 404
+        tab.close()
 
 
 def test_another_folder_is_refused(tmp_path):

@@ -73,7 +73,7 @@ class LivePage:
         return [chart for chart in drawn if chart]
 
     def _checkpoints(self, points: Sequence[Fairness]) -> list["Chart"]:
-        drawers = {"The subgroup that each serves worst": worst_chart, "BHE against the baseline": bhe_chart}
+        drawers = {"The worst-served subgroup's F1": worst_chart, "BHE against the baseline": bhe_chart}
         return [self._once(title, points, draw) for title, draw in drawers.items() if points]
 
     def _trends(self, checks: Sequence[MonitoringRound]) -> list["Chart"]:

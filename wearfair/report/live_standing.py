@@ -62,7 +62,7 @@ def _state(now: Snapshot, status: Status) -> Overview:
         return _training(now, status.question)
     if not now.history.decision(status.run):
         text = f"Validation participants are comparing it with {now.history.in_use or 'its baseline'}."
-        notice = Notice(f"{text} {status.question}".strip(), "Nothing to do: it is released if it passes.")
+        notice = _asking(now, f"{text} {status.question}", "Nothing to do: it is released if it passes.")
         return Overview("neutral", f"Checking run {status.run}'s model before its release.", [notice])
     return _monitoring(now, status)
 
@@ -98,9 +98,17 @@ def _training(now: Snapshot, question: str) -> Overview:
     headline = (
         f"Training{f' run {now.run}' if now.status else ''}, stage {stage} of {stages}: {STAGES[stage - 1]}."
     )
-    return Overview(
-        "neutral", headline, [Notice(f"{text} {question}".strip(), "Nothing to do until it ends.")]
-    )
+    return Overview("neutral", headline, [_asking(now, f"{text} {question}", "Nothing to do until it ends.")])
+
+
+def _asking(now: Snapshot, text: str, step: str) -> Notice:
+    """With whoever holds an open question up."""
+    if away := [node.name for node in now.nodes if node.awaited and not node.online]:
+        step = "It goes on without them in time, or as soon as they are back. See when each left:"
+        return Notice(
+            f"{text.strip()} It waits for {some(away)}.", step, command("status", now.folder, "--nodes")
+        )
+    return Notice(text.strip(), step)
 
 
 def _monitoring(now: Snapshot, status: Status) -> Overview:
