@@ -67,12 +67,13 @@ class Figure(BaseModel):
 
 
 class Fairness(Step):
-    """A checkpoint against the baseline's last, on validation participants. Training never reads it."""
+    """A checkpoint against the baseline, on validation participants. Training never reads it."""
 
     event: Literal["fairness"] = "fairness"
     stage: str
     round: int
-    baseline_round: int
+    kept: bool
+    """Whether it is the one that its stage went on with."""
     participants: int
     subgroups: int
     """Of five participants or more."""

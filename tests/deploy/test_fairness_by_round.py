@@ -9,7 +9,7 @@ SHORT = Settings().but(
 )
 
 
-def test_they_reach_the_page_before_training_ends(site, fleet):
+def test_they_reach_the_page_from_three_sums(site, fleet):
     site.study.training_file.write_text(SHORT.toml())
     for name, role in (("clinic", "training"), ("validators", "validation"), ("judges", "held_out")):
         site.enroll(name, 30, role)
@@ -24,4 +24,4 @@ def test_they_reach_the_page_before_training_ends(site, fleet):
     ]
     assert all(point.worst_f1.low < point.worst_f1.value <= point.worst_f1.high for point in points)
     asked = [entry["task"] for entry in site.audited("sum") if entry["role"] != "training"]
-    assert asked == ["confusion", "members", "checkpoint_tallies", "checkpoint_deviations", "confusion"]
+    assert asked == ["confusion", "members", "confusion", "checkpoint_tallies", "checkpoint_deviations"]

@@ -29,7 +29,7 @@ def keep_checkpoint(study, run, worst_group):
     score, gain = Figure(value=0.6, low=0.5, high=0.7), Figure(value=0.02, low=-0.01, high=0.05)
     figures = dict.fromkeys(["worst_f1", "baseline_worst_f1"], score)
     figures |= dict.fromkeys(["benefit", "harm_avoidance", "equity"], gain)
-    sizes = {"round": 20, "baseline_round": 80, "participants": 30, "subgroups": 4}
+    sizes = {"round": 20, "kept": False, "participants": 30, "subgroups": 4}
     point = Fairness(stage="pretraining", worst_group=worst_group, **sizes, **figures)
     EventLog(study.run_folder(run) / "fairness.jsonl")(point)
 

@@ -17,6 +17,7 @@ from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.grid import LocalGrid
 from wearfair.simulation.run import simulate
 from wearfair.strategies.job import Job
+from wearfair.study.snapshot import scored_checkpoints
 from wearfair.sums.clock import VirtualClock
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.journal import Journal
@@ -87,7 +88,12 @@ def test_a_simulations_figures_are_those_of_its_validation_participants(deployme
 
     monkeypatch.setattr(Checkpoints, "take", note)
     run = simulate(deployment.rows, attributes=deployment.attributes, roles=deployment.roles, config=SHORT)
-    assert [(point.stage, point.round) for point in points(run)] == [("pretraining", n) for n in (2, 4, 6, 8)]
+    assert [(point.stage, point.round) for point in points(run)[:-1]] == [
+        ("pretraining", n) for n in (2, 4, 6, 8)
+    ]
+    decisions = [event for event in run.events if event.event == "decision" and event.strategy == "flare"]
+    assert points(run)[-1].kept
+    assert points(run)[-1].round == max(decision.round for decision in decisions if decision.accepted)
 
     theirs = [name for name, role in deployment.roles.items() if role == "validation"]
     rows = deployment.rows.filter(pl.col("participant").is_in(theirs))
@@ -102,21 +108,21 @@ def test_a_simulations_figures_are_those_of_its_validation_participants(deployme
         return np.array([f1_score(*both.filter(inside), average="macro") for inside in subgroups.values()])
 
     for point in points(run):
-        ours, baseline = scores(shown["flare", point.round]), scores(shown["fedavg", 8])
+        ours, baseline = scores(shown["flare", point.round]), scores(run.baseline)
         assert (point.participants, point.worst_group) == (30, list(subgroups)[ours.argmin()])
         gains = ours - baseline
         expected = [ours.min(), baseline.min(), gains.mean(), gains.min(), baseline.std() - ours.std()]
         assert figures(point)[::3] == pytest.approx(expected)
 
 
-def test_a_simulation_scores_only_the_kept_model_and_trains_the_same_without(deployment):
-    settings = SHORT.but(folds=2, flare={"adaptation_rounds": 2})
+def test_a_simulation_scores_the_first_fold_and_the_kept_model_and_trains_the_same_without(deployment):
+    settings = SHORT.but(folds=4, flare={"adaptation_rounds": 2})
     watched = simulate(deployment.rows, attributes=deployment.attributes, config=settings)
     alone = simulate(deployment.rows, config=Settings.of(settings.model_dump(exclude={"edges"})))
     assert {(point.fold, point.stage) for point in points(watched)} == {
-        (None, "pretraining"),
-        (None, "adaptation"),
+        (fold, stage) for fold in (0, None) for stage in ("pretraining", "adaptation")
     }
+    assert {point.fold for point in scored_checkpoints(watched.events)} == {None}
     assert not points(alone)
     assert watched.model.digest == alone.model.digest
 
@@ -127,8 +133,7 @@ def test_without_secret_weights_a_studys_figures_would_be_a_simulations(deployme
     phones = Phones(deployment)
     phones.in_turn = False
     phones.train()
-    assert len(phones.told) == 4
-    for summed, exact in zip(phones.told, points(run), strict=True):
+    for summed, exact in zip(scored_checkpoints(phones.told), scored_checkpoints(run.events), strict=True):
         assert summed.worst_group == exact.worst_group
         assert figures(summed) == pytest.approx(figures(exact), abs=1e-4)
 
@@ -144,7 +149,7 @@ def test_a_study_asks_once_beside_training_which_neither_changes_nor_waits(deplo
     assert unobserved[1] > 86_400
     assert phones.asked_by_subgroup == ASKED
     assert {task.role for task in phones.ended if task.name in ASKED} == {"validation"}
-    assert [point.round for point in phones.told] == [2, 4, 6, 8]
+    assert {point.round for point in phones.told} >= {2, 4, 6, 8}
 
     [tallies] = [task for task in phones.ended if task.name == "checkpoint_tallies"]
     # Hits and misses add up to the rows of each class: one noisy reading, however many checkpoints there are.
@@ -174,7 +179,7 @@ def test_a_question_that_is_open_at_a_crash_is_taken_up_again(deployment, tmp_pa
     (restarted := Phones(deployment, tmp_path / "journal")).train()
     assert restarted.asked_by_subgroup == ASKED[1:]
     assert answers.count("checkpoint_tallies") == 5 + 1
-    assert len(restarted.told) == 4
+    assert len(restarted.told) >= 4
 
 
 @pytest.mark.parametrize("in_turn", [True, False])

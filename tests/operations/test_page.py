@@ -86,7 +86,7 @@ def test_the_page_follows_a_simulation_as_it_runs(browser, rows, deployment, tmp
         try:
             with opened(browser, re.search(r"http://\S+", server.stdout.readline())[0]) as tab:
                 shows(tab, "The baseline is at round 6 of 10")
-                shows(tab, "The checkpoints of the model that is kept are scored once")
+                shows(tab, "Checkpoints are scored once")
                 marks = tab.locator(".made").count()
                 may_pass.release()
                 shows(tab, "The model is at round 6 of 10 of pretraining")

@@ -30,9 +30,9 @@ def why_no_checkpoints(now: Snapshot) -> str:
     if not now.training:
         return f"No checkpoint was scored by subgroup. That takes {needs}."
     when = (
-        "Validation participants score a few checkpoints together, once both networks have had their rounds."
+        "A few checkpoints are scored together, once the first network and the baseline are trained."
         if now.status
-        else "The checkpoints of the model that is kept are scored once its baseline has had its rounds."
+        else "Checkpoints are scored once the baseline is trained."
     )
     return f"Nothing yet. {when} It takes {needs}."
 
@@ -59,7 +59,7 @@ def _chart(
     from wearfair.report.charts import GREY, drawing
 
     stages = {stage: [*places] for stage, places in groupby(range(len(points)), lambda at: points[at].stage)}
-    with drawing(title, 3.6, 2.3, f"Round of {', then of '.join(stages)}", unit) as (chart, axes):
+    with drawing(title, 3.6, 2.3, f"Round of {', then '.join(stages)} (* kept)", unit) as (chart, axes):
         if zero:
             axes.axhline(0, color=GREY, linewidth=0.8)
         for number, (name, (field, shade)) in enumerate(series.items()):
@@ -71,7 +71,7 @@ def _chart(
                 )
                 axes.plot(np.add(places, aside), value, "o-", color=shade, markersize=3)
                 axes.vlines(np.add(places, aside), low, high, color=shade, linewidth=1, alpha=0.55)
-        axes.set_xticks(range(len(points)), [str(point.round) for point in points])
+        axes.set_xticks(range(len(points)), [f"{point.round}{'*' * point.kept}" for point in points])
         axes.set_xlim(-0.5, len(points) - 0.5)
         axes.locator_params("y", nbins=5)
     return chart

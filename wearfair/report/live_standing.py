@@ -94,7 +94,9 @@ def _training(now: Snapshot, question: str) -> Overview:
         latest = rounds[-1]
         stage = min(max(_STAGE_OF.get(one.stage, 2) for one in rounds if one.fold == latest.fold), stages)
         whose = "The baseline" if latest.strategy == BASELINE != now.strategy else "The model"
-        text = f"{whose} is at round {latest.round} of {latest.rounds} of {latest.stage}."
+        fold = ", after the folds" if latest.fold is None else f", in fold {latest.fold}"
+        where = fold if now.folds > 1 else ""
+        text = f"{whose} is at round {latest.round} of {latest.rounds} of {latest.stage}{where}."
     headline = (
         f"Training{f' run {now.run}' if now.status else ''}, stage {stage} of {stages}: {STAGES[stage - 1]}."
     )

@@ -13,6 +13,7 @@ from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.cells import Cells, Cut
 from wearfair.fairness.counts import pool
 from wearfair.fairness.summary import summarise
+from wearfair.model.model import Model
 from wearfair.server.checkpoints import Checkpoints, fairness
 from wearfair.server.evaluation import Survey
 from wearfair.strategies.job import Checkpoint
@@ -27,7 +28,7 @@ class CheckpointSurvey:
     """An observer of one run. It asks one head count and one audit's two sums, however long training is.
 
     Each further answer would help to average the secret weights away. So all of the first stage's chosen
-    checkpoints go together once the last is made, and the next figures are the release gate's.
+    checkpoints go together once one is kept, and the next figures are the release gate's.
     """
 
     def __init__(
@@ -47,11 +48,11 @@ class CheckpointSurvey:
         self._checkpoints.take(checkpoint)
         if not self._first and checkpoint.strategy != BASELINE:
             self._first = checkpoint
-            self._begin(self._divide)  # early, so that it is in by the time the rounds end
+            self._begin(self._divide)  # early, so that it is in by the time that it is wanted
         baseline, chosen = self._checkpoints.baseline, self._checkpoints.chosen
-        stage = [one for one in chosen if one.stage == chosen[0].stage]
-        if baseline and stage and stage[-1].last and not self._over:
+        if baseline and (kept := next((one for one in chosen if one.kept), None)) and not self._over:
             self._over = True
+            stage = [*(one for one in chosen if one.stage == kept.stage and one.round != kept.round), kept]
             self._begin(lambda: self._score(_fitting(stage), baseline))
 
     def close(self) -> None:
@@ -76,17 +77,15 @@ class CheckpointSurvey:
         assert self._first
         return Survey(self._federation, "validation", {"model": self._first.model}).divide(self._cuts)
 
-    def _score(self, stage: list[Checkpoint], baseline: Checkpoint) -> None:
+    def _score(self, stage: list[Checkpoint], baseline: Model) -> None:
         if not (cells := self._divide()).cuts:
             raise UserError("No attribute has two subgroups of five validation participants.")
         models = tuple(checkpoint.model for checkpoint in stage)
-        tallies = CheckpointTallies(
-            role="validation", checkpoints=models, baseline=baseline.model, cells=cells
-        )
+        tallies = CheckpointTallies(role="validation", checkpoints=models, baseline=baseline, cells=cells)
         first = self._federation.sum(tallies)
         pooled = tuple(map(pool, tallies.sums(first.values)))
         deviations = CheckpointDeviations(
-            role="validation", checkpoints=models, baseline=baseline.model, cells=cells, pooled=pooled
+            role="validation", checkpoints=models, baseline=baseline, cells=cells, pooled=pooled
         )
         if not first.cells.any() or not (second := self._federation.sum(deviations)).cells.any():
             raise UserError("Too few of the validation participants who answered have labelled rows.")
@@ -97,7 +96,7 @@ class CheckpointSurvey:
                 counts[name][withheld] = 0
         self._tell(
             [
-                fairness(checkpoint, baseline, summarise(layout, counts, moves))
+                fairness(checkpoint, summarise(layout, counts, moves))
                 for checkpoint, counts, moves in zip(
                     stage, pooled, deviations.sums(second.values), strict=True
                 )

@@ -2,6 +2,7 @@
 
 from wearfair.events import BASELINE, Fairness, Figure
 from wearfair.fairness.result import Audit
+from wearfair.model.model import Model
 from wearfair.strategies.job import Checkpoint
 
 PER_STAGE = 4
@@ -10,24 +11,23 @@ STAGES = ("training", "pretraining", "adaptation")
 
 
 class Checkpoints:
-    """A few of each stage's, evenly spaced, and the baseline's last, with which they are compared."""
+    """A few of each stage's, evenly spaced, then the one that it keeps; and the baseline to compare with."""
 
     def __init__(self) -> None:
-        self.baseline: Checkpoint | None = None
+        self.baseline: Model | None = None
         self.chosen: list[Checkpoint] = []
         self._places: set[tuple[str, int]] = set()
 
     def take(self, checkpoint: Checkpoint) -> None:
-        """One that is shown again, as when a run is replayed, changes nothing."""
         place = checkpoint.stage, PER_STAGE * checkpoint.round // checkpoint.rounds
         if checkpoint.strategy == BASELINE:
-            self.baseline = checkpoint if checkpoint.last else self.baseline
-        elif checkpoint.stage in STAGES and place[1] and place not in self._places:
+            self.baseline = checkpoint.model if checkpoint.kept else self.baseline
+        elif checkpoint.stage in STAGES and (checkpoint.kept or (place[1] and place not in self._places)):
             self._places.add(place)
             self.chosen.append(checkpoint)
 
 
-def fairness(checkpoint: Checkpoint, baseline: Checkpoint, audit: Audit) -> Fairness:
+def fairness(checkpoint: Checkpoint, audit: Audit) -> Fairness:
     figures = {
         "worst_f1": audit.disparities.worst_f1,
         "baseline_worst_f1": audit.baseline_disparities.worst_f1,
@@ -37,7 +37,7 @@ def fairness(checkpoint: Checkpoint, baseline: Checkpoint, audit: Audit) -> Fair
         strategy=checkpoint.strategy,
         stage=checkpoint.stage,
         round=checkpoint.round,
-        baseline_round=baseline.round,
+        kept=checkpoint.kept,
         participants=audit.participants,
         subgroups=sum(not subgroup.too_small for subgroup in audit.subgroups),
         worst_group=audit.disparities.worst_group,

@@ -11,6 +11,7 @@ from wearfair.fairness.counts import Rows
 from wearfair.fairness.layout import Layout
 from wearfair.fairness.local import audit_rows
 from wearfair.fairness.scores import Ints
+from wearfair.model.model import Model
 from wearfair.server.checkpoints import Checkpoints, fairness
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
@@ -35,16 +36,14 @@ class CheckpointAudit:
         )
         labelled = group.labelled_rows.numpy() > 0
         merged = (
-            attribute.merged(
-                np.bincount(levels(attribute, group)[labelled], None, len(attribute.declared)) * 1.0
-            )
+            attribute.merged(np.eye(len(attribute.declared))[levels(attribute, group)[labelled]].sum(0))
             for attribute in cohort.declared(settings)
         )
         self._cells = Cells(tuple(Cut(attribute) for attribute in merged if attribute))
 
     def __call__(self, checkpoint: Checkpoint) -> None:
         self._checkpoints.take(checkpoint)
-        if not (baseline := self._checkpoints.baseline) or not self._cells.cuts:
+        if not self._checkpoints.baseline or not self._cells.cuts:
             return
         group = self._group
         layout = Layout(group.samples.classes, self._cells.groupings)
@@ -53,10 +52,10 @@ class CheckpointAudit:
                 len(group),
                 group.owner[self._scored],
                 group.labels.numpy()[self._scored],
-                np.stack([self._predictions(waiting), self._baseline_predictions]),
+                np.stack([self._predictions(waiting.model), self._baseline_predictions]),
                 [levels(cut.attribute, group) for cut in self._cells.cuts],
             )
-            self._listener(fairness(waiting, baseline, audit_rows(layout, rows)))
+            self._listener(fairness(waiting, audit_rows(layout, rows)))
             self._told += 1
 
     @cached_property
@@ -68,6 +67,6 @@ class CheckpointAudit:
         assert self._checkpoints.baseline
         return self._predictions(self._checkpoints.baseline)
 
-    def _predictions(self, checkpoint: Checkpoint) -> Ints:
+    def _predictions(self, model: Model) -> Ints:
         own = self._group.own
-        return np.asarray(checkpoint.model.classify(own).probabilities.argmax(1)[own.order][self._scored])
+        return np.asarray(model.classify(own).probabilities.argmax(1)[own.order][self._scored])

@@ -111,11 +111,10 @@ def fold_job(
 
 def train_fold(cohort: Cohort, fold: Fold, settings: Settings, engine: Engine, listener: Listener) -> Trained:
     results: list[Trained] = []
-    kept = fold.number is None or settings.folds == 1
 
     def conduct(grid: Grid, _: Context) -> None:
         job = fold_job(grid, cohort, fold, settings, listener)
-        if kept and not job.private:
+        if fold.number in (0, None) and not job.private:  # the first to train, and the one that is kept
             job = replace(job, observer=CheckpointAudit(cohort, fold, settings, listener))
         results.append(train(job))
 

@@ -55,6 +55,7 @@ def of_simulation(path: Path) -> Snapshot:
         reports={1: path / "report.html"} if audit else {},
         epsilon=settings.privacy.epsilon,
         synthetic=provenance.synthetic,
+        folds=settings.folds,
         checkpoints=scored_checkpoints(events),
         checkpoints_time=events_time,
     )

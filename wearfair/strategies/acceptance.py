@@ -11,8 +11,9 @@ from torch import Tensor
 from wearfair.errors import UserError
 from wearfair.events import Decision
 from wearfair.fairness.scores import macro_f1
+from wearfair.model.model import Model
 from wearfair.model.trunk import Trunk
-from wearfair.strategies.job import Job
+from wearfair.strategies.job import Checkpoint, Job
 from wearfair.tasks.counting import Confusion
 
 MOST_OFFERS, MOST_WEIGHTS = 40, 1 << 22
@@ -78,6 +79,8 @@ def accepted(
             )
             if accepts:
                 standing, best[cluster], improved = swapped, offer.heads[cluster], offer.round
+    settings, model = job.settings, Model(job.manifest, trunk, best)
+    job.observer(Checkpoint(settings.strategy, stage, improved, settings.training.rounds, model, kept=True))
     return best
 
 

@@ -24,10 +24,8 @@ class Checkpoint(NamedTuple):
     round: int
     rounds: int
     model: Model
-
-    @property
-    def last(self) -> bool:
-        return self.round == self.rounds
+    kept: bool = False
+    """Whether it is the one that validation has chosen, which is shown again once it has."""
 
 
 Observer = Callable[[Checkpoint], None]

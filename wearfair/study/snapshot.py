@@ -58,6 +58,7 @@ class Snapshot:
     epsilon: float | None
     synthetic: bool = False
     run: int = 1
+    folds: int = 1
     checkpoints: Sequence[Fairness] = ()
     """Of the latest run."""
     checkpoints_time: datetime | None = None
@@ -199,7 +200,14 @@ def final_audit(run: int, folder: Path, audit: Audit) -> Assessment:
 
 
 def scored_checkpoints(events: Sequence[Event]) -> list[Fairness]:
-    return [event for event in events if isinstance(event, Fairness)]
+    """Of the model that is kept or, until it has any, of the first fold. By stage, and then round."""
+    points = [event for event in events if isinstance(event, Fairness)]
+    stages: dict[str, dict[int, Fairness]] = {}
+    for point in [point for point in points if point.fold is None] or points:
+        if any(earlier.kept for earlier in stages.setdefault(point.stage, {}).values()):
+            stages[point.stage] = {}  # that network only helped to make this one
+        stages[point.stage][point.round] = point
+    return [stage[number] for stage in stages.values() for number in sorted(stage)]
 
 
 def written(file: Path) -> datetime:
