@@ -106,7 +106,9 @@ class Trainer:
                 return
             if self.due(settings.check_every):
                 model = Model(self.job.manifest, self.trunk, self.heads, class_weights=self.class_weights)
-                self.job.observer(Checkpoint(self.job.settings.strategy, self.stage, number, model))
+                self.job.observer(
+                    Checkpoint(self.job.settings.strategy, self.stage, number, settings.rounds, model)
+                )
             yield number
 
     def round(self, number: int) -> bool:

@@ -2,14 +2,16 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from greenlet import getcurrent, greenlet
 
 
 class _Strand(greenlet):  # type: ignore[misc]
-    """One of the functions given to `together`."""
+    """One of the functions given to `together` or `beside`."""
 
 
 class Clock:
@@ -27,7 +29,31 @@ class Clock:
         if seconds > 0 and isinstance(strand := getcurrent(), _Strand) and strand.parent:
             strand.parent.switch(self.now() + seconds)
         elif seconds > 0:
+            for strand in [strand for strand, wake in self._beside.items() if wake <= self.now()]:
+                self._resume(strand)
             self.pass_time(seconds)
+
+    @contextmanager
+    def beside(self, work: Callable[[], None]) -> Iterator[None]:
+        """Begin `work`. Once it waits, it goes on whenever all else sleeps, until it or the block ends."""
+        self._resume(strand := _Strand(work))
+        try:
+            yield
+        finally:
+            self._beside.pop(strand, None)
+            strand.parent = getcurrent()
+            strand.throw()
+
+    @cached_property
+    def _beside(self) -> dict[_Strand, float]:
+        return {}
+
+    def _resume(self, strand: _Strand) -> None:
+        self._beside.pop(strand, None)
+        strand.parent = getcurrent()
+        wake = strand.switch()
+        if not strand.dead:
+            self._beside[strand] = wake
 
     def together(self, *works: Callable[[], Any]) -> list[Any]:
         """Each one's result. Only one runs at a time, so if none ever waits they simply run in order."""
