@@ -28,10 +28,19 @@ TUNING, ENTRY_POINTS = map(tomllib.loads, re.findall(r"```toml\n(.*?)```", PAGE,
 QUICK = Settings().but(folds=1, network={"encoder": (8,), "members": 1}, training={"rounds": 4})
 
 AFTER_THE_RECIPE = """
-from joblib.externals.loky import get_reusable_executor
+import os, time
+from wearfair.simulation.workers import shared_out
 from wearfair.strategies import STRATEGIES
 
-print("workers", len(get_reusable_executor(reuse=True)._processes))
+def knows_it(ready):
+    # The caller's process waits, so that a worker has to take the other call.
+    while os.getpid() == parent and not os.path.exists(ready):
+        time.sleep(0.05)
+    open(ready, "w").close()
+    return os.getpid(), STRATEGIES["focal"].name
+
+parent = os.getpid()
+print("workers", len({known for _, known in shared_out(knows_it, [("ready",)] * 2, 2)}))
 STRATEGIES["Mine"] = Focal
 config = {"training": {"rounds": 5}, "tuning": {"Mine": {"gamma": 0}}}
 run = wearfair.simulate(num_clients=20, strategy="Mine", folds=2, config=config)

@@ -23,7 +23,7 @@ from wearfair.model.model import MANIFEST, Manifest, Model
 from wearfair.server.app import Trained, server_app, train
 from wearfair.server.checkpoint_survey import CheckpointSurvey
 from wearfair.server.gathering import GRACE, Counts, gather
-from wearfair.server.next_run import next_settings
+from wearfair.server.next_run import settings_to_serve
 from wearfair.server.operations import operate
 from wearfair.server.page import page
 from wearfair.server.progress import Progress
@@ -71,7 +71,7 @@ class StudyRunner:
         )
         # Once a run has begun, a bad edit of `training.toml` must not keep the server from resuming it.
         begun = max(study.path.glob("runs/*/settings.toml"), default=None)
-        self._open_ledger(Settings.of(begun) if begun else next_settings(study))
+        self._open_ledger(Settings.of(begun) if begun else settings_to_serve(study))
 
     def _open_ledger(self, settings: Settings) -> None:
         self.ledger = Ledger(self.study.ledger_file, settings.privacy.budget)
@@ -145,7 +145,7 @@ class StudyRunner:
     def _wait_for_settings(self) -> Settings:
         while True:
             with suppress(UserError):  # the status says what is wrong
-                return next_settings(self.study)
+                return settings_to_serve(self.study)
             time.sleep(1)
 
     def train(self, run: int, observer: Observer = lambda checkpoint: None) -> Trained:

@@ -112,11 +112,16 @@ class Survey:
         summary, screened = self.federation.together(
             lambda: self._summary(cells), lambda: specificity and self._screened(cells, specificity)
         )
-        audit: Audit = summary(screened=screened)
+        audit: Audit = summary(screened=screened, positive=self._positive)
         audit.notes += self.notes if self._terms["noisy"] else [WEIGHTED, *self.notes]
         if thin := [f"“{subgroup.name}”" for subgroup in audit.subgroups if not subgroup.participants]:
             audit.notes.append(f"Left out to keep a few participants' figures private: {', '.join(thin)}.")
         return audit
+
+    @property
+    def _positive(self) -> str | None:
+        model: Model = self._terms["models"]["model"]
+        return model.manifest.classes[model.threshold.positive] if model.threshold else None
 
     def _screened(self, cells: Cells, specificity: float) -> Screened:
         if self._terms["noisy"]:  # noise adds up along a histogram, and asking would add to that in all else

@@ -1,6 +1,7 @@
 """The settings with which a study's next run would begin."""
 
 from wearfair.errors import UserError
+from wearfair.model.encoders import maker_named
 from wearfair.settings import Settings
 from wearfair.strategies import check_tuning, strategy_named
 from wearfair.study.folder import Study
@@ -21,9 +22,17 @@ def next_settings(study: Study) -> Settings:
     return settings
 
 
+def settings_to_serve(study: Study) -> Settings:
+    """The server also needs the code of any encoder that they name."""
+    settings = next_settings(study)
+    if isinstance(settings.network.encoder, str):
+        maker_named(settings.network.encoder)
+    return settings
+
+
 def settings_problem(study: Study) -> str:
     try:
-        next_settings(study)
+        settings_to_serve(study)
     except UserError as error:
         return f"No new run can begin. {error}"
     return ""

@@ -69,4 +69,4 @@ class CheckpointAudit:
 
     def _predictions(self, model: Model) -> Ints:
         own = self._group.own
-        return np.asarray(model.classify(own).probabilities.argmax(1)[own.order][self._scored])
+        return np.asarray(model.classify(own).prediction[own.order][self._scored])

@@ -1,5 +1,6 @@
 """One fold's federation: its nodes, the grid that reaches them, and the ServerApp on top."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -59,19 +60,14 @@ class Engine:
         np.empty(30 << 20, np.uint8)
         roles = {name: role for name, role in fold.roles.items() if role != "held_out"}
         minimum = fold.minimum if settings.privacy.secure else None
-        whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed)
+        sampled = (_sample(settings) or math.inf) / len(fold.members("training"))
+        whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed, sampled=sampled)
         if self.name == "ray":
-            parts = enumerate(divide(cohort.samples, roles, capacity(self.device)))
             shards = (
-                Shard(
-                    cohort.samples.select(part),
-                    part,
-                    1 + place * len(roles),
-                    self.device,
-                    minimum,
-                    settings.seed,
+                replace(
+                    whole, samples=cohort.samples.select(part), roles=part, first_id=1 + place * len(roles)
                 )
-                for place, part in parts
+                for place, part in enumerate(divide(cohort.samples, roles, capacity(self.device)))
             )
             with one_thread(), closing(RayGrid(shards)) as remote:
                 yield remote
@@ -84,8 +80,15 @@ class Engine:
                 yield local
 
 
+def _sample(settings: Settings) -> int | None:
+    """Under a budget a sample would only lose signal."""
+    return None if settings.privacy.epsilon else settings.training.sample
+
+
 def fold_federation(grid: Grid, fold: Fold, settings: Settings, journal: Journal | None = None) -> Federation:
-    rules = Rules(minimum=fold.minimum, masked=settings.privacy.secure, seed=settings.seed)
+    secure = settings.privacy.secure  # only then is each participant a node, for the server to choose among
+    sample = _sample(settings) if secure else None
+    rules = Rules(fold.minimum, sample=sample, sampled_share=1, masked=secure, seed=settings.seed)
     ledger = Ledger(budget=settings.privacy.budget)
     return Federation(grid, rules, journal, ledger)
 

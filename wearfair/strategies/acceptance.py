@@ -34,11 +34,14 @@ def accepted(
     offers: Sequence[Offer],
     rule: str = "pooled",
     patience: float = math.inf,
+    *,
+    trained: bool = True,
 ) -> Tensor:
     """Each cluster's best model, from `start` on, until `patience` rounds have passed without a gain.
 
     All are counted in one sum, and so on the same people. Each cluster then decides in turn, on the pooled
-    counts as they stand.
+    counts as they stand. If `start` is not `trained` it is never kept, and of two equals the later wins: on a
+    rare class every checkpoint may predict alike, while they rank rows ever better.
     """
     room = max(1, min(MOST_OFFERS, MOST_WEIGHTS // start.numel() - 1))
     offers = offers[:: -math.ceil(len(offers) / room) or 1][::-1]
@@ -61,6 +64,7 @@ def accepted(
             pooled_before, pooled_after = macro_f1(standing.sum(0)), macro_f1(swapped.sum(0))
             # Under differential privacy a gain must stand clear of about what the noise does to F1.
             better = after > before + 4 * total.noise / max(standing[cluster].sum(), 1)
+            better |= not trained and (not improved or after >= before)
             accepts = {"pooled": better and pooled_after >= pooled_before, "cluster": better, "always": True}[
                 rule
             ]

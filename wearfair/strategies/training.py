@@ -76,7 +76,7 @@ def best_model(trainer: "Trainer") -> Model:
     best = (
         (offers[-1].heads if offers else start)
         if job.private
-        else accepted(job, trainer.stage, trunk, start, offers)
+        else accepted(job, trainer.stage, trunk, start, offers, "cluster", trained=trainer.trained)
     )
     return Model(
         job.manifest,
@@ -93,6 +93,7 @@ class Trainer:
         self, job: Job, stage: str, trunk: Trunk, objective: Objective, heads: Tensor | None = None
     ) -> None:
         self.job, self.stage, self.trunk, self.objective = job, stage, trunk, objective
+        self.trained = heads is not None
         _, self.class_weights, self.usual_weight = class_balance(job)
         if trunk.router or objective.half is not None:
             row_weighting = job.settings.training.row_weighting

@@ -75,17 +75,16 @@ class _Scoring(GroupTask):
         weights = group.secret_weights(occasion, layout.subgroups) if occasion else None
         for people, rows in group.chunks(per_row=16, per_participant=500 * math.prod(self.cells.shape)):
             scored = rows.start + np.flatnonzero(labels[rows] >= 0)
-            if len(scored):
-                theirs = [
-                    code[scored if grouping.by_row else people]
-                    for grouping, code in zip(layout.groupings, codes, strict=True)
-                ]
-                owner = group.owner[scored] - people.start
-                counts = count(
-                    layout,
-                    Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
-                )
-                yield counts if weights is None else counts.weighted(weights[people])
+            theirs = [
+                code[scored if grouping.by_row else people]
+                for grouping, code in zip(layout.groupings, codes, strict=True)
+            ]
+            owner = group.owner[scored] - people.start
+            counts = count(
+                layout,
+                Rows(people.stop - people.start, owner, labels[scored], predictions[:, scored], theirs),
+            )
+            yield counts if weights is None else counts.weighted(weights[people])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
