@@ -1,6 +1,7 @@
 """Sharing work among this process and workers, which never outlive it."""
 
 import importlib
+import math
 import os
 import pickle
 import signal
@@ -15,7 +16,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import ProcessPoolExecutor, process_executor
 from joblib.externals.loky.backend.reduction import dumps
 
 from wearfair.garbage import collect_seldom
@@ -116,5 +117,9 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     collect_seldom()
+    # Loky would take a fold's rows for a leak, and start the worker again.
+    process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    # UMAP's progress bar would make a semaphore, which a worker that is stopped leaves behind.
+    importlib.import_module("tqdm").tqdm.set_lock(threading.RLock())
     if os.name == "posix":  # where an orphan is given a new parent
         threading.Thread(target=watch, daemon=True).start()
