@@ -52,8 +52,8 @@ class TrainingSettings(Section):
     """A class weighs its frequency to the minus this power."""
     row_weighting: float = Field(1.0, ge=0, le=1)
     """A participant weighs their rows to this power."""
-    sample: int = Field(200, ge=20)
-    """About the most training participants in a simulated round. They take turns."""
+    sample: int | None = Field(None, ge=20)
+    """About how many training participants a simulated round asks, in turn. By default, as in a study."""
     check_every: int = Field(5, ge=1)
     """Rounds between checkpoints."""
 

@@ -7,6 +7,7 @@ with which the networks were trained. A label is compared with *calibrated* prob
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -24,7 +25,7 @@ EVIDENCE = 3 + len(FADING)
 """The correction's terms: an offset, a slope on the features, the fading offsets and the time of day's."""
 ALLOWANCE, MOST_STAKE = 12.0, 3.0
 """A wearer's total log loss passes the baseline's by at most the first, and the second per row in flight."""
-_FORGETTING = 1 - torch.tensor([*FADING, *[1.0] * HOURS], dtype=torch.float64)[:, None]
+_FORGETTING = 1 - torch.tensor([*FADING, *[1.0] * HOURS], dtype=torch.float64)
 
 
 class Learned(NamedTuple):
@@ -35,15 +36,15 @@ class Learned(NamedTuple):
     record: Tensor  # [clusters], the log-likelihood of each
     mean: Tensor  # [classes, 1 + features], of the offset and slopes
     settled: Tensor  # [classes, 1 + features], how far their variance has fallen
-    error: Tensor  # [fadings + HOURS, classes]
-    curvature: Tensor  # [fadings + HOURS, classes]
+    error: Tensor  # [classes, fadings + hours]
+    curvature: Tensor  # [classes, fadings + hours]
 
 
 class Memo(NamedTuple):
     """What is kept of a row until its label is known."""
 
     inputs: Tensor  # [1 + features]: 1, and the scores
-    hours: Tensor  # [HOURS], how near the row's time of day is to each
+    hours: Tensor  # [hours], how near the row's time of day is to each
     trusted: Tensor  # [classes], the networks' logits
     clustered: Tensor  # [classes], with the clusters' offsets
     lead: Tensor  # [classes], the log of each one's probability over the baseline's
@@ -86,11 +87,6 @@ class Learner:
     def memo_from(self, vector: Tensor, features: int) -> Memo:
         return Memo(*vector.split_with_sizes(self._memo_widths(features)))
 
-    def blank_memo(self, features: int, *rows: int) -> Memo:
-        return Memo(
-            *(torch.zeros(*rows, width, dtype=torch.float64) for width in self._memo_widths(features))
-        )
-
     def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
         """The logits of the `shared` probabilities, drawn towards the classes' shares as `labels` come in."""
         logits = shared.log()
@@ -99,9 +95,11 @@ class Learner:
         )
 
     def hours(self, moments: Tensor) -> Tensor:
-        """[..., HOURS], for rows' times [..., 1] in seconds, or NaN."""
+        """[..., hours], for times [..., 1] in seconds, or NaN. There are none unless it follows the clock."""
+        if not self._hours:
+            return moments[..., :0]
         turns = moments / 86_400 - torch.arange(HOURS, dtype=torch.float64) / HOURS
-        return self.follows_clock * (1 - HOURS * (turns - turns.round()).abs()).nan_to_num(0, 0, 0).relu()
+        return (1 - HOURS * (turns - turns.round()).abs()).nan_to_num(0, 0, 0).relu()
 
     def calibrated(self, logits: Tensor) -> Tensor:
         return (logits - self._log_weights).softmax(-1)
@@ -115,11 +113,10 @@ class Learner:
         clustered = trusted + learned.labels.clamp(max=1) * (membership[..., None] * self.offsets).sum(-2)
 
         offset, slopes = learned.mean[..., :1], learned.mean[..., 1:] * inputs[..., None, 1:]
-        offsets = (learned.error / (learned.curvature + OFFSET_PRECISION)).mT
-        fading, daily = (
-            offsets[..., :-HOURS],
-            (offsets[..., -HOURS:] * hours[..., None, :]).sum(-1, keepdim=True),
-        )
+        offsets = learned.error / (learned.curvature + OFFSET_PRECISION)
+        fading, daily = offsets[..., : len(FADING)], torch.zeros_like(offset)
+        if self._hours:
+            daily = (offsets[..., len(FADING) :] * hours[..., None, :]).sum(-1, keepdim=True)
         bias = _ramp(learned.labels)[..., None] * torch.eye(shared.shape[-1])
         evidence = torch.cat([offset, slopes.sum(-1, keepdim=True), fading, daily, bias], -1)
         own = (clustered + (evidence * self.gains[..., None, :]).sum(-1)).softmax(-1)
@@ -138,8 +135,10 @@ class Learner:
         fits = (memo.trusted[..., None, :] + self.offsets - self._log_weights).log_softmax(-1)
 
         expected = self.calibrated(memo.clustered) * known
-        kept = 1 - known[..., None] * _FORGETTING
-        reach = torch.nn.functional.pad(memo.hours, (len(FADING), 0), value=1)[..., None]
+        kept = 1 - known[..., None] * _FORGETTING[: len(FADING) + self._hours]
+        reach = torch.ones(len(FADING), dtype=torch.float64)
+        if self._hours:
+            reach = torch.nn.functional.pad(memo.hours, (len(FADING), 0), value=1)[..., None, :]
 
         # One step of a Kalman filter with a diagonal covariance, linearised at its own prediction.
         inputs = memo.inputs[..., None, :]
@@ -153,8 +152,8 @@ class Learner:
             learned.record + (fits * truth[..., None, :]).sum(-1),
             learned.mean + gain * (truth - corrected)[..., None],
             learned.settled + gain * spread * information,
-            kept * learned.error + reach * (truth - expected)[..., None, :],
-            kept * learned.curvature + reach * (expected * (1 - expected))[..., None, :],
+            torch.addcmul(kept * learned.error, reach, (truth - expected)[..., None]),
+            torch.addcmul(kept * learned.curvature, reach, (expected * (1 - expected))[..., None]),
         )
 
     @property
@@ -172,11 +171,15 @@ class Learner:
             (1,),
             (self.clusters,),
             *2 * [(classes, 1 + features)],
-            *2 * [(len(FADING) + HOURS, classes)],
+            *2 * [(classes, len(FADING) + self._hours)],
         ]
 
     def _memo_widths(self, features: int) -> list[int]:
-        return [1 + features, HOURS, *3 * [self.class_weights.shape[0]]]
+        return [1 + features, self._hours, *3 * [self.class_weights.shape[0]]]
+
+    @cached_property
+    def _hours(self) -> int:
+        return HOURS if self.follows_clock.any() else 0
 
     @property
     def _log_weights(self) -> Tensor:

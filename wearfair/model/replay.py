@@ -31,7 +31,7 @@ def replay(
     candidates, classes = learner.gains[..., 0].numel(), len(learner.class_weights)
     features, labels = outputs.inputs.shape[1] - 1, torch.from_numpy(np.append(samples.y, -1))
     # The last place is read by ticks that have no label, and holds zeros.
-    memos = learner.blank_memo(0, len(labels), candidates)[2:]
+    memos = torch.zeros(3, len(labels), candidates, classes, dtype=torch.float64).unbind()
     moments = np.full(len(samples.x), np.nan) if samples.moments is None else samples.moments
     hours = learner.hours(torch.tensor(moments)[:, None, None])
     inputs, shared, baseline = (part[:, None] for part in outputs)
@@ -49,7 +49,7 @@ def replay(
                 theirs, *(part[rows].double() for part in (inputs, shared, baseline, hours))
             )
             for kept, part in zip(memos, forecast.memo[2:], strict=True):
-                kept[rows] = part
+                kept.index_copy_(0, rows, part)
             yield rows, forecast
 
 

@@ -27,6 +27,7 @@ from wearfair.simulation.shards import Shard, divide
 from wearfair.strategies import strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.job import Job
+from wearfair.study.folder import SAMPLE
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
@@ -60,7 +61,7 @@ class Engine:
         np.empty(30 << 20, np.uint8)
         roles = {name: role for name, role in fold.roles.items() if role != "held_out"}
         minimum = fold.minimum if settings.privacy.secure else None
-        sampled = (_sample(settings) or math.inf) / len(fold.members("training"))
+        sampled = (_sample(fold, settings) or math.inf) / len(fold.members("training"))
         whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed, sampled=sampled)
         if self.name == "ray":
             shards = (
@@ -80,14 +81,15 @@ class Engine:
                 yield local
 
 
-def _sample(settings: Settings) -> int | None:
-    """Under a budget a sample would only lose signal."""
-    return None if settings.privacy.epsilon else settings.training.sample
+def _sample(fold: Fold, settings: Settings) -> int | None:
+    """As a study's, but 100 at least, since traffic is free. Under a budget it would only lose signal."""
+    quarter = min(max(round(Rules.sampled_share * len(fold.members("training"))), 100), SAMPLE)
+    return None if settings.privacy.epsilon else settings.training.sample or quarter
 
 
 def fold_federation(grid: Grid, fold: Fold, settings: Settings, journal: Journal | None = None) -> Federation:
     secure = settings.privacy.secure  # only then is each participant a node, for the server to choose among
-    sample = _sample(settings) if secure else None
+    sample = _sample(fold, settings) if secure else None
     rules = Rules(fold.minimum, sample=sample, sampled_share=1, masked=secure, seed=settings.seed)
     ledger = Ledger(budget=settings.privacy.budget)
     return Federation(grid, rules, journal, ledger)
