@@ -12,12 +12,15 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import round_work as work
 
+from wearfair.data.channels import step_name
 from wearfair.data.samples import Samples
+from wearfair.model.encoders import register_encoder
 from wearfair.model.model import Manifest, Model
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
@@ -68,38 +71,36 @@ def median_round(trainer, rounds):
     return statistics.median(np.diff(round_ends[1:]))
 
 
-def ours(settings, threads, rounds, *, flare=False):
-    cohort, unseen = (
-        cohort_of([work.ROWS] * work.PARTICIPANTS),
-        cohort_of([2000], first=work.PARTICIPANTS).samples,
-    )
+def windows_cohort(sizes, first=0):
+    channels, steps = work.WINDOW
+    cohort = cohort_of(sizes, channels * steps, first)
+    cohort.samples.x[:, :steps] += cohort.samples.y[:, None]
+    names = tuple(step_name(f"c{channel}", step) for channel in range(channels) for step in range(steps))
+    return replace(cohort, manifest=Manifest(features=names, classes=cohort.manifest.classes))
+
+
+def ours(settings, threads, rounds, *, flare=False, make=cohort_of):
+    cohort, unseen = make([work.ROWS] * work.PARTICIPANTS), make([2000], first=work.PARTICIPANTS).samples
     with trainer_for(cohort, settings, Engine(threads=threads), flare=flare) as trainer:
         seconds = median_round(trainer, rounds)
     predicted = Model(cohort.manifest, trainer.trunk, trainer.heads).classify(unseen).probabilities.argmax(1)
     return {"seconds": seconds, "accuracy": (predicted == unseen.y).mean()}
 
 
-def peer(python, script, rounds):
-    command = [python, Path(__file__).with_name(script), str(rounds)]
+def peer(python, script, rounds, *words):
+    command = [python, Path(__file__).with_name(script), str(rounds), *words]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads([line for line in done.stdout.splitlines() if line.startswith('{"seconds"')][-1])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--pfl-python", help="the interpreter of an environment with pfl")
-    parser.add_argument("--rounds", type=int, default=25)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out")
-    options, cores = parser.parse_args(), os.cpu_count()
-
-    plain, rounds = SAME_WORK.but(**PLAIN_INPUTS), options.rounds
+def with_our_network(options, cores, rounds):
+    plain = SAME_WORK.but(**PLAIN_INPUTS)
     results = {
         "wearfair FedAvg": ours(plain, cores, rounds),
         "wearfair FedAvg, one thread": ours(plain, 1, rounds),
         "wearfair Flare, the same inputs": ours(plain, cores, rounds, flare=True),
-        "wearfair FedAvg, personal inputs": ours(SAME_WORK, cores, rounds),
         "wearfair Flare, personal inputs": ours(SAME_WORK, cores, rounds, flare=True),
         "wearfair FedAvg, default settings": ours(Settings().but(**PLAIN_INPUTS), cores, rounds),
         "wearfair Flare, default settings": ours(Settings(), cores, rounds, flare=True),
@@ -108,6 +109,29 @@ if __name__ == "__main__":
         results["pfl FedAvg"] = peer(options.pfl_python, "round_pfl.py", rounds)
     if not options.alone:
         results["Flower FedAvg on Ray"] = peer(sys.executable, "round_flower.py", rounds)
+    return results
+
+
+def with_a_cnn(options, cores, rounds):
+    settings = SAME_WORK.but(network={"encoder": register_encoder(work.encoder), "classifier": ()})
+    results = {
+        "wearfair FedAvg": ours(settings, cores, rounds, make=windows_cohort),
+        "wearfair FedAvg, one thread": ours(settings, 1, rounds, make=windows_cohort),
+        "wearfair Flare": ours(settings, cores, rounds, flare=True, make=windows_cohort),
+    }
+    if options.pfl_python:
+        results["pfl FedAvg"] = peer(options.pfl_python, "round_pfl.py", rounds, "cnn")
+    return results
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--pfl-python", help="the interpreter of an environment with pfl")
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--cnn", action="store_true", help="time a CNN on raw windows")
+    options = parser.parse_args()
+    results = (with_a_cnn if options.cnn else with_our_network)(options, os.cpu_count(), options.rounds)
     print("| Round | ms | Against the first | Accuracy reached |\n|---|--:|--:|--:|")
     for name, result in results.items():
         ratio = result["seconds"] / results["wearfair FedAvg"]["seconds"]

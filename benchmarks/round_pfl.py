@@ -25,10 +25,10 @@ class Clock(TrainingProcessCallback):
 
 
 torch.set_num_threads(1)  # faster than two on layers this small
-network = work.network()
+network, rows_of = (work.cnn(), work.windows_of) if "cnn" in sys.argv else (work.network(), work.rows_of)
 network.loss = lambda x, y, eval=False: torch.nn.functional.cross_entropy(network(x), y)
 network.metrics = lambda x, y, eval=True: {}
-people = [Dataset([torch.from_numpy(part) for part in work.rows_of(n)]) for n in range(work.PARTICIPANTS)]
+people = [Dataset([torch.from_numpy(part) for part in rows_of(n)]) for n in range(work.PARTICIPANTS)]
 data = FederatedDataset(people.__getitem__, get_user_sampler("minimize_reuse", list(range(len(people)))))
 FederatedAveraging().run(
     algorithm_params=NNAlgorithmParams(
@@ -46,4 +46,4 @@ FederatedAveraging().run(
     callbacks=[Clock()],
     send_metrics_to_platform=False,
 )
-work.report(round_ends, network)
+work.report(round_ends, network, rows_of)
