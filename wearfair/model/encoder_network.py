@@ -2,21 +2,19 @@
 
 import json
 import math
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.func import functional_call, grad, vmap
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch import Tensor
 
 from wearfair.errors import UserError
+from wearfair.model.encoder_runner import Runner, runner_for
 from wearfair.model.encoders import Maker, build, maker_named, seeded
 from wearfair.model.network import Layer, Network
 
@@ -49,9 +47,8 @@ class Encoder:
     def maker(self) -> Maker:
         return maker_named(self.name)
 
-    def runner(self) -> "_Runner":
-        """Each thread has its own, since a call puts weights into the module."""
-        runner = _runner(self.name, self.maker, self.columns.shape, threading.get_ident())
+    def runner(self) -> Runner:
+        runner = runner_for(self.name, self.maker, self.columns.shape)
         if runner.shapes != self.shapes:
             raise UserError(
                 f"The encoder {self.name!r} here differs in its layers from the one that trained the model."
@@ -129,7 +126,7 @@ class EncoderNetwork(Network):
     @classmethod
     def around(cls, name: str, columns: Tensor, inputs: int, *widths: int) -> Self:
         """The module of that `name`, and linear layers of `widths` above it."""
-        runner = _runner(name, maker_named(name), columns.shape, threading.get_ident())
+        runner = runner_for(name, maker_named(name), columns.shape)
         module = runner.module
         frozen = ((key, each) for key, each in module.named_parameters() if not each.requires_grad)
         fixed = {key: each.detach() for key, each in (*frozen, *module.named_buffers())}
@@ -162,105 +159,3 @@ class EncoderNetwork(Network):
             for module in modules
         ]
         return torch.cat([torch.stack(own), self.above(1).initial(stack, generator)], 1)
-
-
-Weights = Mapping[str, Tensor]
-
-
-class _Runner:
-    """A module as a function of `weights` [stack, ...] and `rows` [stack, rows, ...]."""
-
-    def __init__(self, module: nn.Module, shape: tuple[int, ...]) -> None:
-        self.module, self._map = module, _looped
-        trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        self.shapes = {name: list(each.shape) for name, each in trained.items()}
-        if not trained:
-            raise TypeError("it has no weights to train")
-        weights = {name: torch.stack([each, each]) for name, each in trained.items()}
-        with seeded(0):
-            rows = torch.randn(2, 2, *shape)
-            before, outputs = torch.get_rng_state(), self.train(weights, {}, rows)
-            self.width, self.draws = outputs.shape[2], not before.equal(torch.get_rng_state())
-            errors = torch.randn_like(outputs)
-
-            def slopes() -> Tensor:
-                loss = (
-                    self.squared_gradients(weights, {}, rows, errors).sum()
-                    + 0 * self.train(weights, {}, rows).sum()
-                )
-                return torch.cat(
-                    [
-                        each.flatten()
-                        for each in torch.autograd.grad(loss, [*weights.values()], materialize_grads=True)
-                    ]
-                )
-
-            # `vmap` has no rule for recurrent layers, and gets the second derivative of some norms wrong.
-            expected, self._map, agrees = slopes(), _vectorised, False
-            with suppress(RuntimeError):
-                agrees = bool((slopes() - expected).norm() <= 1e-3 * expected.norm())
-            self._map = _vectorised if agrees else _looped
-
-    def predict(self, weights: Weights, fixed: Weights, rows: Tensor) -> Tensor:
-        self._mode(training=False)
-        return _looped(lambda own, theirs: self._call(own, fixed, theirs))(weights, rows)
-
-    def train(self, weights: Weights, fixed: Weights, rows: Tensor) -> Tensor:
-        self._mode(training=True)
-        return self._map(lambda own, theirs: self._call(own, fixed, theirs))(weights, rows)
-
-    def squared_gradients(self, weights: Weights, fixed: Weights, rows: Tensor, errors: Tensor) -> Tensor:
-        """[stack, rows]: the squared norm of each row's gradient, given that in its outputs."""
-
-        def of_network(own: Weights, theirs: Tensor, their_errors: Tensor) -> Tensor:
-            def of_row(row: Tensor, error: Tensor) -> Tensor:
-                gradients = grad(lambda at: self._call(at, fixed, row[None])[0] @ error)(own)
-                return torch.stack([each.square().sum() for each in gradients.values()]).sum()
-
-            return self._map(of_row)(theirs, their_errors)
-
-        self._mode(training=False)
-        # The fused kernels of attention and of recurrent layers have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):
-            return self._map(of_network)(weights, rows, errors)
-
-    def _call(self, weights: Weights, fixed: Weights, rows: Tensor) -> Tensor:
-        outputs: Tensor = functional_call(self.module, {**weights, **fixed}, (rows,))
-        return outputs.flatten(1)
-
-    def _mode(self, *, training: bool) -> None:
-        """No layer may keep statistics of the rows that it has seen."""
-        for part in self.module.modules():
-            part.training = training and not getattr(part, "track_running_stats", False)
-
-
-def _vectorised(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return vmap(function, randomness="different")
-
-
-def _looped(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def each(*arguments: Any) -> Tensor:
-        parts = (
-            [
-                dict(zip(whole, own, strict=True))
-                for own in zip(*map(torch.unbind, whole.values()), strict=True)
-            ]
-            if isinstance(whole, Mapping)
-            else whole.unbind()
-            for whole in arguments
-        )
-        return torch.stack([function(*own) for own in zip(*parts, strict=True)])
-
-    return each
-
-
-@lru_cache(32)
-def _runner(name: str, maker: Maker, shape: tuple[int, ...], thread: int) -> _Runner:
-    try:
-        with torch.inference_mode(False), torch.enable_grad():
-            return _Runner(build(maker, shape, 0), shape)
-    except Exception as error:
-        layout = "rows, channels, steps" if len(shape) == 2 else "rows, inputs"
-        raise UserError(
-            f"The encoder {name!r} fails on a tensor [{layout}] of {[2, *shape]}: {error}"
-        ) from error

@@ -22,7 +22,8 @@ Maker = Callable[..., object]
 """A module, or a class or function that makes one."""
 
 ENCODERS = Registry[Maker]("encoder", "wearfair.encoders", {})
-_RANDOMNESS = threading.RLock()
+GLOBAL_STATE = threading.RLock()
+"""Held while PyTorch's generator or choice of kernels is changed, since threads share those."""
 
 
 def register_encoder(given: str | Maker | None) -> str | None:
@@ -86,9 +87,9 @@ def build(maker: Maker, shape: Sequence[int], seed: int) -> nn.Module:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Modules draw from PyTorch's one generator, which threads share and which is the user's too."""
+    """Modules draw from PyTorch's one generator, which is the user's too, and so is put back."""
     devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
-    with _RANDOMNESS, torch.random.fork_rng(devices):
+    with GLOBAL_STATE, torch.random.fork_rng(devices):
         torch.manual_seed(seed)
         yield
 

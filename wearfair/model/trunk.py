@@ -2,11 +2,10 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import safetensors.numpy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -123,8 +122,8 @@ class Trunk:
     @cached_property
     def digests(self) -> dict[str, str]:
         """Names for the output and for the routing, under which a node keeps them between tasks."""
-        unrouted = replace(self, router=None).arrays
-        return {
-            name: hashlib.sha256(safetensors.numpy.save(arrays)).hexdigest()
-            for name, arrays in [("output", unrouted), ("routing", self.arrays)]
-        }
+        routing, output, both = self.router.arrays if self.router else {}, hashlib.sha256(), hashlib.sha256()
+        for name, array in self.arrays.items():
+            (both if name in routing else output).update(f"{name}{array.shape}".encode() + array.tobytes())
+        both.update(output.digest())
+        return {"output": output.hexdigest(), "routing": both.hexdigest()}

@@ -13,30 +13,29 @@ from typing import Any, Literal, NamedTuple
 import polars as pl
 from joblib import cpu_count
 
-from wearfair.data.channels import by_channel
 from wearfair.data.samples import Columns
 from wearfair.data.tables import Source
-from wearfair.data.values import listed
 from wearfair.data.writing import write_table
 from wearfair.errors import UserError
-from wearfair.events import Event, EventLog, Listener, Note, read_events
+from wearfair.events import EventLog, Listener, read_events
 from wearfair.fairness.audit import Audit, audit
 from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import locked, write_atomically
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.threads import MOST_THREADS, one_thread
-from wearfair.report import RunCard, write_report
+from wearfair.report import write_report
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
 from wearfair.settings import Settings
+from wearfair.simulation.about import run_card, run_notes
 from wearfair.simulation.cohort import Cohort, load_cohort
 from wearfair.simulation.engine import Engine, train_fold
 from wearfair.simulation.folder import SEED_PREDICTIONS, SEEDS, VALIDATION, Provenance, RunFolder
 from wearfair.simulation.folds import Fold, labelled_participants
 from wearfair.simulation.phone_study import PhoneStudy, run_study
-from wearfair.simulation.pooling import keepable_strategy, pooling_note
+from wearfair.simulation.pooling import keepable_strategy
 from wearfair.simulation.predictions import fold_tables
-from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit, promise
+from wearfair.simulation.private import UNPROTECTED, marker, noisy_audit
 from wearfair.simulation.progress import Screen, following
 from wearfair.simulation.related import link_run
 from wearfair.simulation.result import Run
@@ -206,7 +205,7 @@ class Simulation:
             for name, table in ((SEEDS, run.by_seed), (SEED_PREDICTIONS, run.seed_predictions)):
                 if table is not None:
                     write_table(table, draft.path / name)
-            write_report(run.audit, draft.path, run=self._card(run, provenance.digest))
+            write_report(run.audit, draft.path, run=run_card(self, run, provenance.digest))
         link_run(folder.path, provenance.digest)
         return replace(run, folder=folder.path)
 
@@ -251,7 +250,7 @@ class Simulation:
             audited,
             logged,
             self.settings,
-            self._notes(logged, study),
+            run_notes(self, logged, study),
             study and study.figures,
             self.findings,
             validations=[result.validation for result in scored if result.validation],
@@ -283,55 +282,6 @@ class Simulation:
             held_out, validating = fold_tables(self.cohort, fold, trained)
         validation = None if settings.privacy.epsilon else Validation.of(validating, fold, settings)
         return FoldResult(trained, Scored(held_out, validating, validation), study)
-
-    def _notes(self, events: list[Event], study: PhoneStudy | None) -> list[str]:
-        notes = [*self.cohort.notes, *filter(None, [self.warning, pooling_note(self.strategy)])]
-        if (minimum := min(fold.minimum for fold in self.folds)) < MIN_PARTICIPANTS:
-            notes.append(
-                f"The cohort is too small for sums of {MIN_PARTICIPANTS} participants, so this run "
-                f"allowed sums of {minimum}. A deployment would refuse."
-            )
-        declared = {attribute.name for attribute in self.cohort.declared(self.settings)}
-        known = [] if self.cohort.attributes is None else self.cohort.attributes.columns[1:]
-        if undeclared := [name for name in known if name not in declared]:
-            notes.append(
-                "Left out of the report, since their levels would be read off the data: "
-                f"{listed(undeclared)}. "
-                "Declare them under [levels] or [edges] in the settings."
-            )
-        notes += [str(study.figures)] if study else []
-        # Folds say much the same. Of each kind of note the last stands, and the kept model comes last.
-        told = {event.text.partition(":")[0]: event.text for event in events if isinstance(event, Note)}
-        return [*notes, *told.values()]
-
-    def _card(self, run: Run, digest: str) -> RunCard:
-        folds, masks = self.settings.folds, "with" if self.settings.privacy.secure else "without"
-        told = {event.text for event in run.events if isinstance(event, Note)}
-        budget = self.settings.privacy.budget
-        if budget:  # Notes, findings and the number of rows are exact facts about participants.
-            told |= set(self.cohort.notes)
-        return RunCard(
-            data=run.description + f", over {self.seeds} seeds" * (self.seeds > 1),
-            synthetic=self.cohort.manifest.synthetic,
-            digest="" if budget else digest,
-            strategy=self.strategy.name,
-            findings=() if budget else run.findings,
-            simulated=True,
-            evaluation=(f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split")
-            + f" for each of {self.seeds} seeds" * (self.seeds > 1)
-            + ", numbered from 0" * (len(self.folds) > 1),
-            features=tuple(by_channel(self.cohort.samples.features)),
-            settings=self.settings.toml(),
-            privacy=pooling_note(self.strategy)
-            or (budget and f"{promise(budget)} The predictions are unprotected.")
-            or (
-                f"Simulated {masks} secure aggregation: training saw only sums. This report and the "
-                "predictions are made from participants' rows and are unprotected."
-            ),
-            notes=[note for note in run.notes if note not in told],
-            study=run.study,
-            events=run.events,
-        )
 
 
 def _for_phones(settings: Settings, engine: Engine, strategy: type[SumStrategy]) -> Settings:

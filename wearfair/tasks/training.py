@@ -151,14 +151,11 @@ class Train(ClusterTask):
         first, count = (part[people].T[:, None, :, None] for part in (starts, sizes))
         offsets = group.tensor(uniform(group.keys[people], self.seed, clusters * members)).T
         turns = torch.arange(self.local_steps * batch, device=group.device).view(-1, 1, 1, 1, batch)
-        drawn = (
-            (offsets.reshape(clusters, members, -1, 1) + turns.double() * _GOLDEN).frac_() * count
-        ).long()
+        along = (offsets.reshape(clusters, members, -1, 1) + turns.double() * _GOLDEN).frac_()
         few, some = count <= self.batch, count.clamp(min=1)
-        places = first + torch.where(few, turns[0] % some, drawn)
-        return pooled.take(places.clamp_(max=len(pooled) - 1)), torch.where(
-            few, (turns[0] < some) / some, 1 / batch
-        )
+        places = first + torch.where(few, turns[0] % some, (along * count).long())
+        counts_for = torch.where(few, (turns[0] < some) / some, 1 / batch)
+        return pooled.take(places.clamp_(max=len(pooled) - 1)), counts_for
 
     def _descend(self, group: Group, stack: Stack, rows: Tensor, counts_for: Tensor) -> Tensor:
         """SGD over the batches. Gives [stack, 1 + figures], with the mean loss first."""
