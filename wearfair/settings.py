@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from wearfair.data.delay import Delay
 from wearfair.errors import UserError
+from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import faults, read_document
 from wearfair.sums.budget import Budget
 
@@ -226,6 +227,11 @@ class Settings(Section):
             return self.model_validate(_merged(self.model_dump(exclude_unset=True), changes))
         except ValidationError as error:
             raise UserError(f"Invalid settings: {faults(error)}") from None
+
+    @property
+    def reported_specificity(self) -> float:
+        """That at which a report gives sensitivity."""
+        return self.specificity or SPECIFICITY
 
     def toml(self) -> str:
         used = {"availability": self.availability.pattern, "tuning": self.tuning}

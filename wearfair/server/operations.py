@@ -5,7 +5,6 @@ import logging
 from wearfair.events import read_events
 from wearfair.fairness.gate import GateResult
 from wearfair.fairness.result import Audit
-from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import write_atomically
 from wearfair.model.model import Model
 from wearfair.report import RunCard, write_report
@@ -33,7 +32,8 @@ def operate(study: Study, run: int, trained: Trained, federation: Federate, sett
     else:
         sums = federation(Journal(folder / "evaluation"))
         decision, audit = together(
-            lambda: release(study, run, trained.model, federation), lambda: _audit(study, run, trained, sums)
+            lambda: release(study, run, trained.model, federation),
+            lambda: _audit(study, run, trained, sums, settings),
         )
         if audit:
             report(study, run, audit, settings, decision)
@@ -80,10 +80,12 @@ def _grounds(comparison: GateResult, against: RunModel) -> str:
     return f"{setting} {with_span(audit.everyone.change, True)}. No harm is shown overall{parts}."
 
 
-def _audit(study: Study, run: int, trained: Trained, sums: Federation) -> Audit | None:
+def _audit(study: Study, run: int, trained: Trained, sums: Federation, settings: Settings) -> Audit | None:
     """Of the run's model against its baseline, on held-out participants."""
     try:
-        return evaluate(sums, trained.model, trained.baseline, study.schema.declared, SPECIFICITY)
+        return evaluate(
+            sums, trained.model, trained.baseline, study.schema.declared, settings.reported_specificity
+        )
     except (Unscored, BudgetSpent) as error:
         log.warning("Run %d has no final audit. %s", run, error)
         study.record("no_report", run=run, reason=str(error))

@@ -6,7 +6,6 @@ from wearfair.errors import UserError
 from wearfair.events import BASELINE
 from wearfair.fairness.attributes import Attribute
 from wearfair.fairness.result import Audit
-from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.report import RunCard, write_report
 from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.server.evaluation import evaluate
@@ -36,7 +35,7 @@ def audit_on_nodes(strategy: SumStrategy, *, out: str | Path | None = None) -> A
         *(Attribute(name, levels=levels) for name, levels in job.settings.levels.items()),
         *(Attribute(name, edges=tuple(sorted(set(edges)))) for name, edges in job.settings.edges.items()),
     ]
-    audit = evaluate(job.federation, model, baseline, declared, job.settings.specificity or SPECIFICITY)
+    audit = evaluate(job.federation, model, baseline, declared, job.settings.reported_specificity)
     audit.synthetic = job.manifest.synthetic
     if out is not None:
         privacy = "The server saw only masked sums."

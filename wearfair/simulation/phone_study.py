@@ -8,7 +8,6 @@ from typing import NamedTuple
 from wearfair.errors import UserError
 from wearfair.events import Fairness, Listener
 from wearfair.fairness.result import Audit
-from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.model.threads import one_thread
 from wearfair.report.card import StudyFigures
 from wearfair.roles import MIN_PARTICIPANTS, ROLES
@@ -69,7 +68,9 @@ def run_study(cohort: Cohort, fold: Fold, settings: Settings, listener: Listener
 
     def audit() -> tuple[Audit | None, float]:
         with suppress(Unscored):
-            return evaluate(federation, trained.model, trained.baseline, declared, SPECIFICITY), clock.now()
+            return evaluate(
+                federation, trained.model, trained.baseline, declared, settings.reported_specificity
+            ), clock.now()
         return None, clock.now()
 
     def tell(points: list[Fairness]) -> None:

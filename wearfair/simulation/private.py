@@ -1,7 +1,6 @@
 """What a simulation releases under differential privacy, and what it writes because it holds the data."""
 
 from wearfair.fairness.result import Audit
-from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.roles import Role
 from wearfair.server.app import Trained
 from wearfair.server.evaluation import evaluate
@@ -22,7 +21,12 @@ def noisy_audit(cohort: Cohort, fold: Fold, settings: Settings, trained: Trained
     grid = Shard(
         cohort.samples.select(roles), roles, 1, "cpu", minimum, settings.seed, cohort.attributes
     ).grid()
-    return evaluate(fold_federation(grid, fold, settings), *trained, cohort.declared(settings), SPECIFICITY)
+    return evaluate(
+        fold_federation(grid, fold, settings),
+        *trained,
+        cohort.declared(settings),
+        settings.reported_specificity,
+    )
 
 
 def promise(budget: Budget) -> str:

@@ -19,7 +19,6 @@ from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import EventLog, Listener, read_events
 from wearfair.fairness.audit import Audit, audit
-from wearfair.fairness.thresholds import SPECIFICITY
 from wearfair.files import locked, write_atomically
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.threads import MOST_THREADS, one_thread
@@ -269,7 +268,7 @@ class Simulation:
             edges=self.settings.edges,
             repeats=repeats,
             positive=self.settings.positive,
-            specificity=self.settings.specificity or SPECIFICITY,
+            specificity=self.settings.reported_specificity,
         )
 
     def _fold(self, fold: Fold, settings: Settings, engine: Engine, events: Path) -> FoldResult:
