@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from wearfair.client.node import Node
-from wearfair.client.run_rows import fix_rows, fixed_for, read_fixed
+from wearfair.client.run_rows import find_again, fix_rows, fixed_for, forget_rows, is_forgotten, read_fixed
 from wearfair.client.usable_rows import UsableRows, read_strictly, read_usable_rows
 from wearfair.data.attributes import read_attributes
 from wearfair.data.delay import chosen, due_rows
@@ -20,6 +20,7 @@ from wearfair.errors import UserError
 from wearfair.files import stamp
 from wearfair.study.kit import Kit
 from wearfair.study.protocol import Problem
+from wearfair.sums.masks import Refusal
 
 log = logging.getLogger("wearfair")
 
@@ -60,12 +61,24 @@ class DataFiles:
             with self._using_kit():
                 fix_rows(self.kit, run, self._latest)
 
+    def forget(self, run: int) -> None:
+        """`run` is over, so its copy of the rows can go."""
+        self._fixed = {}
+        with self._using_kit():
+            forget_rows(self.kit, run)
+
     def node(self) -> Node:
         if self._run is None or not (folder := fixed_for(self.kit, self._run)):
             return self.latest()
         if folder not in self._fixed:
             with self._using_kit():
-                self._fixed = {folder: read_fixed(self.kit, folder)}
+                if is_forgotten(folder):
+                    node = find_again(self.kit, folder, self.latest())
+                else:
+                    node = read_fixed(self.kit, folder)
+            if node is None:
+                raise Refusal("this node no longer has that run's rows")
+            self._fixed = {folder: node}
         return self._fixed[folder]
 
     def latest(self) -> Node:
