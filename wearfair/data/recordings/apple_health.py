@@ -12,6 +12,7 @@ from wearfair.data import limits
 from wearfair.data.archives import first_bytes, open_bytes, size_of
 from wearfair.data.memory import refuse_unless_it_fits
 from wearfair.data.recordings.accounts import by_day, person
+from wearfair.data.recordings.wear import LEAST_HOURS
 from wearfair.data.tables import Table
 from wearfair.data.times import without_zone
 from wearfair.data.values import refuse_first
@@ -48,6 +49,7 @@ _SLEEP_VALUES = pl.Enum(
     ["InBed", "Awake", "Asleep", "AsleepUnspecified", "AsleepCore", "AsleepDeep", "AsleepREM"]
 )
 _TOTALS = [measure.name for measure in _MEASURES.values() if measure.adds_up]
+_BY_PHONE_TOO = ("steps", "distance_km", "floors")
 _NAMES = pl.Enum([measure.name for measure in _MEASURES.values()])
 _FEATURES = (
     *(measure.name for measure in _MEASURES.values() if measure.name != "sleep"),
@@ -62,10 +64,10 @@ def is_apple_health(path: Path) -> bool:
     )
 
 
-def read_apple_health(path: Path, zone: str | None) -> pl.DataFrame:
+def read_apple_health(path: Path, zone: str | None, notes: list[str]) -> pl.DataFrame:
     """`date`, the features, and the person's sex and age. The export's own day isn't over yet."""
     about: dict[str, str] = {}
-    spans, averages, count = [], [], 0
+    spans, averages, pulses, count = [], [], [], 0
     for tags in _tags(path):
         for tag in tags.filter(tags.str.contains(r"^(Me|ExportDate)\s")):
             about |= dict(re.findall(r"""(\w+)=["']([^"']*)""", tag))
@@ -76,6 +78,11 @@ def read_apple_health(path: Path, zone: str | None) -> pl.DataFrame:
         overlaps = pl.col("name").is_in(["sleep", *_TOTALS])
         spans.append(records.filter(overlaps))
         averages.append(_sums(records.filter(~overlaps)))
+        pulses.append(
+            records.filter(name="heart_rate_mean")
+            .select("source", pl.col("local").dt.truncate("1h"))
+            .unique()
+        )
         refuse_unless_it_fits(path, 100 * sum(part.height for part in spans))
     records = pl.concat(spans, rechunk=False)
     nights = [_nights(records.filter(name="sleep"), name, stage) for name, stage in _SLEEP.items()]
@@ -85,6 +92,7 @@ def read_apple_health(path: Path, zone: str | None) -> pl.DataFrame:
         raise UserError(f"{path} has no records of steps, heart rate or sleep.")
     if exported := re.match(r"\d{4}-\d\d-\d\d", about.get("value", "")):
         days = days.filter(pl.col("date") < date.fromisoformat(exported[0]))
+    days = _worn(days, records, pl.concat(pulses), notes)
     sex = about.get("HKCharacteristicTypeIdentifierBiologicalSex", "").removeprefix("HKBiologicalSex")
     return person(days, sex, about.get("HKCharacteristicTypeIdentifierDateOfBirth"))
 
@@ -172,6 +180,27 @@ def _totals(records: pl.DataFrame, name: str) -> pl.DataFrame:
     hours = records.filter(fresh).group_by("source", pl.col("local").dt.truncate("1h")).agg(pl.sum("value"))
     largest = hours.group_by("local").agg(pl.max("value"))
     return largest.group_by(date=pl.col("local").dt.date()).agg(pl.sum("value").alias(name))
+
+
+def _worn(days: pl.DataFrame, records: pl.DataFrame, pulses: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    """A watch is whatever measured both pulse and movement that day, and its pulses show when it was worn.
+
+    A phone gives no such sign, so a day on which it counted steps keeps what a phone measures.
+    """
+    day, keys = pl.col("local").dt.date().alias("date"), ["source", "date"]
+    movers = records.lazy().filter(pl.col("name") != "sleep").select("source", "name", day).unique().collect()
+    pulses = pulses.with_columns(day)
+    hours = pulses.join(movers, keys, "semi").group_by("date").agg(pl.col("local").n_unique())
+    short = pl.col("date").is_in(hours.filter(pl.col("local") < LEAST_HOURS)["date"].implode())
+    carried = pl.col("date").is_in(movers.filter(name="steps").join(pulses, keys, "anti")["date"].implode())
+    if days.select(short.any()).item():
+        notes.append(
+            f"Movement is missing on days with a pulse in under {LEAST_HOURS} hours, "
+            "but for the steps, distance and floors of a day on which a phone counted steps."
+        )
+    return days.with_columns(
+        pl.when(~short | (carried & (name in _BY_PHONE_TOO))).then(name).alias(name) for name in _TOTALS
+    )
 
 
 def _nights(records: pl.DataFrame, name: str, stage: str) -> pl.DataFrame:

@@ -100,7 +100,7 @@ def _accounts(files: list[File], job: Preparation) -> Iterator[Export]:
     for (who, is_apple), own in accounts.items():
         first, paths = next(iter(own.values())), [file.path for file in own.values()]
         if is_apple:
-            days = read_apple_health(first.path, job.recipe.timezone)
+            days = read_apple_health(first.path, job.recipe.timezone, job.notes)
         else:
             days = read_takeout(paths, job.recipe, job.notes)
         yield Export.of_frame(
