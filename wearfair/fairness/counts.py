@@ -184,8 +184,13 @@ def count(layout: Layout, rows: Rows) -> Counts:
 
 
 def pool(first: Mapping[str, Floats]) -> Sums:
-    """What the server sends back: the first sum, and the F1 of the one next after each worst-served tenth."""
+    """What the server sends back: the first sum, and the F1 of the one next after each worst-served tenth.
+
+    Without `own_f1` that is 0, of which no one falls short.
+    """
     pooled = {name: np.maximum(total, 0) for name, total in first.items() if name != "own_f1"}
+    if "own_f1" not in first:
+        return pooled | {"cutoff": np.zeros(pooled["outcomes"].shape[1])}
     reached = np.cumsum(first["own_f1"], -1) >= tenth(pooled["participants"][0]) + 0.5
     pooled["cutoff"] = np.where(reached.any(-1), (reached.argmax(-1) + 1) / OWN_F1_BINS, 1)
     return pooled

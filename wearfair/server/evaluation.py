@@ -14,11 +14,13 @@ from wearfair.fairness.cells import Cells, Cut
 from wearfair.fairness.groupings import FIRST_ROWS
 from wearfair.fairness.layout import Compared
 from wearfair.fairness.result import Audit
+from wearfair.fairness.scores import Floats
 from wearfair.fairness.screening import Screened
 from wearfair.fairness.summary import summarise
 from wearfair.model.model import Model
 from wearfair.roles import Role, spoken
 from wearfair.server.screening import screen
+from wearfair.server.worst_served import cutoffs
 from wearfair.sums.cells import FAINT
 from wearfair.sums.federation import Federation, Total
 from wearfair.tasks.evaluation import AuditSum, Deviations, Members, Tallies
@@ -60,7 +62,7 @@ def evaluate(
     cells = survey.divide(cuts)
     if any(cut.kind == "attribute" for cut in cells.cuts):
         cells = Cells(tuple(cut for cut in cells.cuts if cut.kind != "cluster"))
-    return survey.audit(cells, specificity)
+    return survey.audit(cells, specificity, tenth=True)
 
 
 def compare(
@@ -90,6 +92,7 @@ class Survey:
             "noisy": noisy,
             "controls_delay": controls_delay,
         }
+        self._people = 0.0
         self.notes: list[str] = []
 
     def divide(self, cuts: Sequence[Cut]) -> Cells:
@@ -98,6 +101,7 @@ class Survey:
         members = self.federation.sum(Members(**self._terms, cells=declared))
         if not members.cells.any():
             raise self._unscored()
+        self._people = float(members.values[0, 0])
         cells = declared.merged(members.values, minimum + round(2 * members.noise), FAINT)
         kept = {cut.attribute.name for cut in cells.cuts if cut.kind == "attribute"}
         names = [cut.attribute.name for cut in cuts if cut.kind == "attribute"]
@@ -108,9 +112,9 @@ class Survey:
             )
         return cells
 
-    def audit(self, cells: Cells, specificity: float | None = None) -> Audit:
+    def audit(self, cells: Cells, specificity: float | None = None, *, tenth: bool = False) -> Audit:
         summary, screened = self.federation.together(
-            lambda: self._summary(cells), lambda: specificity and self._screened(cells, specificity)
+            lambda: self._summary(cells, tenth), lambda: specificity and self._screened(cells, specificity)
         )
         audit: Audit = summary(screened=screened, positive=self._positive)
         audit.notes += self.notes if self._terms["noisy"] else [WEIGHTED, *self.notes]
@@ -128,11 +132,23 @@ class Survey:
             return Screened(specificity, (), {})
         return screen(self.federation, self.role, self._terms["models"]["model"], cells, specificity)
 
-    def _summary(self, cells: Cells) -> partial[Audit]:
+    def _cutoffs(self, models: int, wanted: bool) -> Floats:
+        """NaN for a model that gets no worst-served tenth."""
+        found = np.full(models, np.nan)
+        if wanted and not self._terms["noisy"]:
+            found[:2] = cutoffs(self.federation, self.role, self._terms["models"], self._people)
+        return found
+
+    def _summary(self, cells: Cells, tenth: bool) -> partial[Audit]:
         tallies = Tallies(**self._terms, cells=cells)
-        first = self._sum(tallies)
+        first, searched = self.federation.together(
+            lambda: self._sum(tallies), lambda: self._cutoffs(len(tallies.layout.models), tenth)
+        )
         pooled = counts.pool(cells.gather(first.values, tallies.example))
-        deviations = Deviations(**self._terms, cells=cells, pooled=pooled)
+        if not tallies.noisy:
+            pooled["cutoff"] = searched
+        sent = pooled | {"cutoff": np.nan_to_num(pooled["cutoff"])}
+        deviations = Deviations(**self._terms, cells=cells, pooled=sent)
         second = self._sum(deviations)
 
         withheld = ~(first.cells & second.cells)[cells.places]

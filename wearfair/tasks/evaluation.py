@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,7 +44,7 @@ class HeadsByCell(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Scoring(GroupTask):
+class Scoring(GroupTask):
     protection = Protection.SUBGROUP_COUNTS
 
     models: Mapping[Compared, SentModel]
@@ -88,7 +88,7 @@ class _Scoring(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Members(HeadsByCell, _Scoring):
+class Members(HeadsByCell, Scoring):
     """1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
@@ -106,7 +106,7 @@ class Members(HeadsByCell, _Scoring):
             yield torch.from_numpy(self.cells.spread(counts.tallies())[..., 0].copy())
 
 
-class AuditSum(_Scoring):
+class AuditSum(Scoring):
     """[groupings, levels, entries]"""
 
     @abstractmethod
@@ -154,7 +154,8 @@ class Tallies(AuditSum):
         return SHARES["tallies"]
 
     def parts(self, counts: Counts) -> Parts:
-        return counts.tallies()
+        # Only privacy noise hides the worst-served person in a histogram of participants' own F1.
+        return counts.tallies() if self.noisy else replace(counts.tallies(), by_participant={})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
