@@ -7,11 +7,15 @@ from sklearn.metrics import f1_score
 
 import wearfair
 from wearfair.client.node import Node
-from wearfair.fairness.cells import Cells
+from wearfair.fairness.attributes import Attribute
+from wearfair.fairness.cells import Cells, Cut
 from wearfair.server.evaluation import compare, evaluate
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.synthetic import synthetic_cohort
+from wearfair.sums.cells import census_weights
+from wearfair.tasks.bookmarks import Period
 from wearfair.tasks.evaluation import Tallies
+from wearfair.tasks.monitoring import Arrivals, Shifts
 
 SHORT = {"folds": 1, "strategy": "fedavg", "network": {"members": 1}, "training": {"rounds": 3}}
 
@@ -27,11 +31,12 @@ def model(rows):
 
 
 @pytest.fixture
-def clinic(recording):
+def clinic(recording, tmp_path):
     def make(table, role="held_out", **attributes):
         samples = load_cohort(table).samples
         known = pl.DataFrame({"participant": samples.participants, **attributes})
-        return recording([Node(samples, dict.fromkeys(samples.participants, role), known, secret=b"")], False)
+        roles = dict.fromkeys(samples.participants, role)
+        return recording([Node(samples, roles, known, folder=tmp_path, secret=b"")], False)
 
     return make
 
@@ -84,3 +89,30 @@ def test_the_gate_asks_nothing_about_the_worst_served(clinic, rows, model):
     assert compare(grid.federation(seed=0), model, model, []).audit.worst_tenth.f1.value is None
     assert [question.task.name for question in grid.questions] == ["members", "tallies", "deviations"]
     assert not grid.questions[-1].task.pooled["cutoff"].any()
+
+
+def test_the_census_of_a_subgroup_passes_no_four_and_most_fives_and_sixes():
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, (20_000, 6, 1, 2))
+    weights[0] = 1.5
+    heads = census_weights(weights).cumsum(1)[:, 3:, 0]
+    everyone, subgroup = (heads >= 4.5).mean(0).T.tolist()
+    assert (everyone, subgroup[0]) == ([0, 1, 1], 0)
+    assert subgroup[1:] == pytest.approx([0.60, 0.955], abs=0.01)
+
+
+@pytest.mark.parametrize("kind", [Tallies, Shifts])
+def test_no_sum_is_unmasked_for_a_subgroup_of_four(clinic, rows, model, kind):
+    levels = [f"site {person // 4}" for person in range(20)] + ["large"] * 10
+    attribute = Attribute("site", tuple(dict.fromkeys(levels)))
+    cells = Cells((Cut(attribute),) * 8)  # each with its own weights, which makes forty subgroups of four
+    if kind is Tallies:
+        task = Tallies(role="held_out", cells=cells, noisy=False, models={"model": model})
+    else:
+        first = Arrivals(role="held_out", cells=cells, period=Period(0, 0, 0), planned=1)
+        clinic(rows.filter(pl.col("time") < 40), site=levels).federation(seed=0).sum(first)
+        task = Shifts(
+            role="held_out", cells=cells, noisy=False, model=model, period=Period(1, 0, 0), planned=1
+        )
+    opened = clinic(rows, site=levels).federation(seed=0).sum(task).cells.reshape(-1, *cells.shape).any(0)
+    assert opened[0, 0]
+    assert opened[1:].sum(0).tolist() == [0, 0, 0, 0, 0, 8, 0]

@@ -15,7 +15,20 @@ FAINT = 2.5 * COUNT_NOISE
 MARGIN = 1.5
 """A cell whose noisy count is within this many deviations of the minimum is then counted exactly."""
 
+HEAVIEST = 1.12
+"""The most that anyone weighs in a subgroup's census, so that four people never round to five."""
+
 Unmask = Callable[[int, NDArray[np.bool_]], NDArray[np.float64]]
+
+
+def census_weights(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """[..., groupings, levels]: secret weights, bent to end at `HEAVIEST`. Everyone's cell keeps its ones.
+
+    They still spread enough to hide who left. Fresh ones would give a second look at the subgroup's size.
+    """
+    bent = np.where(weights > 0, HEAVIEST - 0.8 * (1.5 - weights) ** 3, 0)
+    bent[..., 0, 0] = weights[..., 0, 0] > 0
+    return bent
 
 
 def open_cells(

@@ -21,6 +21,7 @@ from wearfair.fairness.layout import LABEL_CONTROLS, Compared, Layout
 from wearfair.fairness.scores import Ints
 from wearfair.model.model import Model
 from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.cells import census_weights
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
@@ -95,7 +96,7 @@ class Members(HeadsByCell, Scoring):
     census = LabelCensus()
 
     weighted_for: str = ""
-    """As another task's census, it has that one's weights in place of ones."""
+    """As another task's census, it has `census_weights` of that one's weights in place of ones."""
 
     @property
     def share(self) -> Share:
@@ -103,7 +104,8 @@ class Members(HeadsByCell, Scoring):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         for counts in self.counts(group, self.weighted_for):
-            yield torch.from_numpy(self.cells.spread(counts.tallies())[..., 0].copy())
+            heads = self.cells.spread(counts.tallies())[..., 0]
+            yield torch.from_numpy(census_weights(heads) if self.weighted_for else heads.copy())
 
 
 class AuditSum(Scoring):

@@ -13,6 +13,7 @@ from wearfair.fairness.cells import Cells
 from wearfair.fairness.drift import Series, Spans
 from wearfair.fairness.scores import Floats, Ints
 from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.cells import census_weights
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import Census, GroupTask, SentModel
 from wearfair.tasks.bookmarks import Period, spans
@@ -119,7 +120,7 @@ class _OfShifts(_OfNewRows):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ShiftCensus(_OfShifts):
-    """[columns, groupings, levels]: what the participant counts for in each cell of `Shifts`."""
+    """[columns, groupings, levels]: the participant's weight in the census of each cell of `Shifts`."""
 
     weighted_for: str
 
@@ -133,8 +134,7 @@ class ShiftCensus(_OfShifts):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         for own, weights in self.shifts(group, self.weighted_for):
-            weights[..., 0, 0] = 1
-            yield torch.from_numpy(~np.isnan(own[:, :, :1, None]) * weights)
+            yield torch.from_numpy(~np.isnan(own[:, :, :1, None]) * census_weights(weights))
 
 
 class Shifts(_OfShifts):
