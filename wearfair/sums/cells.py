@@ -14,6 +14,8 @@ FAINT = 2.5 * COUNT_NOISE
 """A head count up to this is taken for none."""
 MARGIN = 1.5
 """A cell whose noisy count is within this many deviations of the minimum is then counted exactly."""
+BEYOND_DOUBT = 6.5
+"""Deviations. Noise raises a count by so many less than once in ten billion times."""
 
 HEAVIEST = 1.12
 """The most that anyone weighs in a subgroup's census, so that four people never round to five."""
@@ -37,11 +39,22 @@ def open_cells(
     minimum: int,
     noise: Callable[[tuple[int, ...]], NDArray[np.float64]],
 ) -> NDArray[np.bool_]:
-    """From the two copies of the census that lead an answer: one with noise, and one exact."""
+    """From the two copies of the census that lead an answer: one with noise, and one exact.
+
+    The exact one is read only where the other leaves doubt, since two of them would show who was in a cell.
+    `request` has the number of participants who answered.
+    """
     if not (census := request.census):
         return np.array(True)
-    likely = np.ones(census.shape, bool)
-    if likely.size > 1 and request.task.protection is not Protection.SUBGROUP_COUNTS:
-        likely = unmask(0, likely) + noise(census.shape) >= minimum - MARGIN * COUNT_NOISE
-    contributors = unmask(math.prod(census.shape), likely)
-    return np.asarray(contributors >= minimum - 0.5)
+    likely, sure = np.ones(census.shape, bool), np.zeros(census.shape, bool)
+    deviation = max(COUNT_NOISE, request.count_noise * math.sqrt(request.participants))
+    plenty = minimum - 1 + BEYOND_DOUBT * deviation
+    if request.task.protection is not Protection.SUBGROUP_COUNTS and (
+        likely.size > 1 or request.participants > plenty
+    ):
+        heads = unmask(0, likely) + noise(census.shape)
+        sure = np.asarray(heads > plenty)
+        if likely.size > 1:  # noise must never close a task's only cell
+            likely = heads >= minimum - MARGIN * COUNT_NOISE
+    contributors = unmask(math.prod(census.shape), np.asarray(likely & ~sure))
+    return np.asarray(sure | (contributors >= minimum - 0.5))

@@ -253,7 +253,7 @@ class Federation:
                 values[wanted] = decode(reveal(closed, places, self.roster, wait, question.garbled))
             return values
 
-        request = Request(task, noise=closed.noise)
+        request = Request(task, closed.size, closed.noise, closed.count_noise)
         try:
             cells = open_cells(request, unmask, self.rules.minimum, self._count_noise(task))
             wanted = np.broadcast_to(
