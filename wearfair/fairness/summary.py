@@ -36,6 +36,11 @@ MIN_POSITIVES = 30
 WIDEST_NOISY_MARGIN = 0.25
 """Under privacy noise, a figure whose interval reaches further than this on either side is withheld."""
 
+BHE_LEANS = (
+    "BHE over clusters leans against the model, which drew them around its own predictions: even a worse "
+    "baseline can score higher inside one. Go by the verdicts, or give attributes."
+)
+
 _TOO_NOISY = Estimate(too_noisy=True)
 _WEIGHTED = "In every figure, counts of rows included, one participant weighs no more rows than {:g}."
 
@@ -99,7 +104,7 @@ class _Findings:
 
     def audit(self) -> Audit:
         everyone = self.subgroups[0]
-        names = [grouping.name for grouping in self.layout.groupings if grouping.in_bhe]
+        groupings = [grouping for grouping in self.layout.groupings if grouping.in_bhe]
         overall, *by_attribute = (
             self._summary(scope, np.flatnonzero(covered))
             for scope, covered in enumerate(self.layout.scopes(self.people))
@@ -113,6 +118,11 @@ class _Findings:
             for subgroup in [*self.subgroups[span.start : span.stop], *_absorbed(grouping)]
         ]
         notes = [_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else []
+        if any(
+            grouping.kind == "cluster" and summary.bhe.benefit.value is not None
+            for grouping, summary in zip(groupings, by_attribute, strict=True)
+        ):
+            notes.append(BHE_LEANS)
         return Audit(
             **dict(overall),
             participants=everyone.participants,
@@ -129,7 +139,7 @@ class _Findings:
             subgroups=[subgroup for subgroup in listed if subgroup.kind != "crossed"],
             crossed=[subgroup for subgroup in listed if subgroup.kind == "crossed"],
             first_rows=next((s for s in self.subgroups if s.kind == "history" and s.participants), None),
-            attributes=dict(zip(names, by_attribute, strict=True)),
+            attributes={each.name: summary for each, summary in zip(groupings, by_attribute, strict=True)},
             worst_tenth=self._worst_tenth(),
             better_off=self._share(0),
             worse_off=self._share(1),
