@@ -4,6 +4,7 @@ Cells form a grid `[grouping, level]`, with everyone as the first grouping. The 
 the same rows, so the federation can see to it that no thin one is found by subtracting the others.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,7 +96,10 @@ class Cells:
     def spread(self, parts: Parts) -> Floats:
         """`[participant, grouping, level, entry]`. Figures of a whole participant go in everyone's cell."""
         inside, whole = (
-            np.hstack([np.empty((length, 0)), *(values.reshape(length, -1) for values in sums.values())])
+            np.hstack(
+                [np.empty((length, 0))]
+                + [values.reshape(length, math.prod(values.shape[1:])) for values in sums.values()]
+            )
             for sums, length in [
                 (parts.by_membership, len(parts.subgroup)),
                 (parts.by_participant, parts.shape[0]),
