@@ -122,7 +122,7 @@ def test_people_whose_scores_do_not_overlap_get_no_figures(deployment, trained, 
 
 def test_no_histogram_is_asked_for_unless_wanted_nor_under_a_budget(deployment, trained):
     result, asked = audited(deployment, trained, None)
-    assert (set(asked), result.specificity) == ({"members", "tallies", "deviations"}, None)
+    assert (set(asked), result.specificity) == ({"members", "tallies", "served_below", "deviations"}, None)
     deployment.ledger = Ledger(budget=Budget(epsilon=8, delta=1e-5, monitoring=0.1))
     result, asked = audited(deployment, trained)
     assert set(asked) == {"members", "tallies", "deviations"}

@@ -91,10 +91,10 @@ def _choose_rows(message: Message, context: Context, call_next: ClientAppCallabl
     """Only monitoring sees the latest rows. Any other task sees its run's, which the first of them fixes."""
     named = message.metadata.group_id
     run = int(named) if named.isdecimal() else 0
-    if "task" in message.content and read_request(message).task.share.purpose != "monitoring":
-        data_files(context).answer_for(run, fix=True)
-    else:
-        data_files(context).answer_for(None)
+    purpose = read_request(message).task.share.purpose if "task" in message.content else None
+    if purpose == "monitoring":  # which begins only after the run's gate and audit
+        data_files(context).forget(run)
+    data_files(context).answer_for(None if purpose in (None, "monitoring") else run, fix=True)
     return call_next(message, context)
 
 

@@ -17,8 +17,9 @@ from wearfair.server.evaluation import Unscored, compare, evaluate
 from wearfair.server.monitoring import Federate, monitor
 from wearfair.settings import Settings
 from wearfair.study.folder import Study
+from wearfair.study.monitoring_rounds import read_rounds
 from wearfair.study.releases import Entry, Releases, RunModel
-from wearfair.sums.federation import Federation
+from wearfair.sums.federation import Federation, NoSum
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import BudgetSpent
 
@@ -84,7 +85,10 @@ def _audit(study: Study, run: int, trained: Trained, sums: Federation) -> Audit 
     """Of the run's model against its baseline, on held-out participants."""
     try:
         return evaluate(sums, trained.model, trained.baseline, study.schema.declared, SPECIFICITY)
-    except (Unscored, BudgetSpent) as error:
+    except (Unscored, BudgetSpent, NoSum) as error:
+        # Nodes give up a run's rows once it is monitored, so then waiting would bring no more answers.
+        if isinstance(error, NoSum) and all(check.run != run for check in read_rounds(study)):
+            raise
         log.warning("Run %d has no final audit. %s", run, error)
         study.record("no_report", run=run, reason=str(error))
     return None
