@@ -49,7 +49,8 @@ def audit(
         bool,
         typer.Option(
             "--exact-levels",
-            help="Never count a level of under five people with a larger one, which guards its figures.",
+            help="Never join or leave out a subgroup to hide one of under five people, whose figures can "
+            "then be found by subtraction.",
         ),
     ] = False,
     overwrite: Annotated[

@@ -51,8 +51,8 @@ def audit(
         edges: Where to cut numeric attributes, as in `{"age": [30, 50]}`. The default is the median.
         crossed: Whether to score each pair of attributes crossed as well.
         specificity: That at which sensitivity is given, where there are probabilities.
-        exact_levels: Never count a level of under five people with a larger one. Its figures can then be
-            found by subtracting the other levels from everyone.
+        exact_levels: Never count a level of under five people with a larger one, nor leave out a crossed
+            subgroup to hide a small one. A few people's figures can then be found by subtraction.
         repeats: Predictions of the same rows from other seeds, to average over. Clusters are the first's.
     """
     specificity = checked_rate("specificity", specificity)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from wearfair.fairness.cells import Cut
 from wearfair.fairness.layout import Grouping, Kind
 from wearfair.fairness.predictions import Predictions
 from wearfair.fairness.scores import Ints
+from wearfair.fairness.suppression import Table, withheld
 from wearfair.roles import MIN_PARTICIPANTS
 
 FIRST_ROWS = 10
@@ -33,6 +34,8 @@ class Division:
     """[row] if the grouping is `by_row`, else [participant]."""
     ordered: bool = False
     """Whether the levels are ranges of a number."""
+    ends: Ints | None = None
+    """Of a crossing: see `Table`."""
 
 
 def divide(
@@ -67,7 +70,10 @@ def divide(
             f"by subtraction: {listed(joined)}. An audit with --exact-levels keeps levels apart."
         )
     if crossed:
-        divisions += list(_crossings(divisions, predictions.participant, notes))
+        crossings = list(_crossings(divisions, predictions.participant, notes))
+        if crossings and not exact_levels:
+            crossings = _suppressed(divisions, crossings, predictions.participant, notes)
+        divisions += crossings
     if predictions.holds("history_rows"):
         early = (predictions.table.frame["history_rows"] < FIRST_ROWS).fill_null(False).to_numpy()
         grouping = Grouping(
@@ -200,10 +206,36 @@ def _crossings(divisions: list[Division], participant: Ints, notes: list[str]) -
         )
         clustered = "cluster" in (first.kind, second.kind)
         grouping = Grouping(f"{first.name} × {second.name}", names, "crossed", by_row, clustered)
-        crossing = _occurring(grouping, major * len(second.levels) + minor)
+        crossing = _occurring(grouping, cells := major * len(second.levels) + minor)
         if len(crossing.grouping.levels) <= MAX_CROSSED_LEVELS:
-            yield crossing
+            one, other = np.divmod(np.flatnonzero(np.bincount(cells)), len(second.levels))
+            yield replace(crossing, ends=np.stack([one, len(first.levels) + other]))
         else:
             skipped.append(grouping.name)
     if skipped:
         notes.append(f"Not crossed, as each gives over {MAX_CROSSED_LEVELS} subgroups: {listed(skipped)}.")
+
+
+def _suppressed(
+    plain: list[Division], crossings: list[Division], participant: Ints, notes: list[str]
+) -> list[Division]:
+    """Without the cells from which a small one could be worked out."""
+    by_row = any(division.grouping.by_row for division in plain)
+    who = participant if by_row else np.unique(participant)
+
+    def units(division: Division) -> Ints:
+        return division.levels if division.grouping.by_row else division.levels[who]
+
+    tables = (Table(units(each), each.ends) for each in crossings if each.ends is not None)
+    kept, names = [], list[str]()
+    for crossing, out in zip(crossings, withheld([*map(units, plain)], tables, who), strict=True):
+        names += compress(crossing.grouping.levels, out)
+        grouping = replace(crossing.grouping, levels=tuple(compress(crossing.grouping.levels, ~out)))
+        if grouping.levels:
+            kept.append(Division(grouping, np.where(out, -1, np.cumsum(~out) - 1)[crossing.levels]))
+    if names:
+        notes.append(
+            "Crossed subgroups left out and not judged, so that a smaller one's figures can't be found by "
+            f"subtraction: {listed(names, 3)}. An audit with --exact-levels has them all."
+        )
+    return kept
