@@ -92,10 +92,10 @@ def enroll(
     from wearfair.roles import tally
     from wearfair.study.folder import Study
 
-    kit = Study(study).enroll(name, out, participants=participants, role=role)
+    kit = (opened := Study(study)).enroll(name, out, participants=participants, role=role)
     typer.echo(
         f"Enrolled {name}: {tally(Counter(kit.card.roles))}.\n{out} holds a private key, so hand it over "
-        f"privately. Then, on the device: wearfair client {out} --data SAMPLES"
+        f"privately. Then, on the device: wearfair client {out} --data SAMPLES{opened.encoder_option()}"
     )
 
 

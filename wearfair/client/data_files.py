@@ -52,10 +52,13 @@ class DataFiles:
         self._fixed: dict[Path, Node] = {}
         self._run: int | None = None
         self._problems: dict[Problem, str] = {}
+        self._lacking_in: int | None = None
 
     def answer_for(self, run: int | None, *, fix: bool = False) -> None:
         """Have `node` give the rows of `run`, or with None the latest. If told to, fix those that aren't."""
         self._run = run
+        if run is not None and run != self._lacking_in:  # a new run may need other code
+            self._note(Problem.CODE_MISSING, "")
         if fix and run is not None and not fixed_for(self.kit, run) and self.latest().samples.participants:
             with self._using_kit():
                 fix_rows(self.kit, run, self._latest)
@@ -81,6 +84,10 @@ class DataFiles:
             plan = "Going on with the rows read before." if self._latest.roles else "Waiting for rows."
             self._note(Problem.DATA_UNREADABLE, f"{error} {plan}")
         return self._latest
+
+    def lack_code(self, run: int, details: str) -> None:
+        self._lacking_in = run
+        self._note(Problem.CODE_MISSING, f"This device cannot take part until it is started again. {details}")
 
     def problems(self) -> frozenset[Problem]:
         """All that the operator is told. The details may quote a row, and go only to the owner's log."""

@@ -21,6 +21,7 @@ from wearfair.client.data_files import DataFiles, Files
 from wearfair.client.node import Node
 from wearfair.client.secure import keep_faults_private, secure_mod
 from wearfair.files import link_atomically, write_atomically
+from wearfair.model.registry import UnknownName
 from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.study.kit import Kit, digest_files
 from wearfair.study.protocol import RELEASE
@@ -87,12 +88,22 @@ def _describe(message: Message, reply: Message) -> dict[str, object]:
     }
 
 
+def _run(message: Message) -> int:
+    return int(named) if (named := message.metadata.group_id).isdecimal() else 0
+
+
+def _note_missing_code(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    try:
+        return call_next(message, context)
+    except UnknownName as missing:
+        data_files(context).lack_code(_run(message), str(missing))
+        raise
+
+
 def _choose_rows(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Only monitoring sees the latest rows. Any other task sees its run's, which the first of them fixes."""
-    named = message.metadata.group_id
-    run = int(named) if named.isdecimal() else 0
     if "task" in message.content and read_request(message).task.share.purpose != "monitoring":
-        data_files(context).answer_for(run, fix=True)
+        data_files(context).answer_for(_run(message), fix=True)
     else:
         data_files(context).answer_for(None)
     return call_next(message, context)
@@ -106,7 +117,9 @@ def _mask_answers(message: Message, context: Context, call_next: ClientAppCallab
     )
 
 
-app = client_app(_load_node, [_keep_log, keep_faults_private, _choose_rows, _mask_answers])
+app = client_app(
+    _load_node, [_keep_log, keep_faults_private, _note_missing_code, _choose_rows, _mask_answers]
+)
 
 
 @app.query("release")

@@ -6,8 +6,10 @@ import logging
 import math
 import os
 import re
+import shlex
 import threading
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -158,6 +160,13 @@ class Study:
 
     def members(self) -> list[EnrolledNode]:
         return read_document(self.register_file, Register).members
+
+    def encoder_option(self) -> str:
+        """What a command needs at its end if the study trains with an encoder of its own."""
+        with suppress(UserError):  # the server and `status` tell of a faulty file
+            if isinstance(name := Settings.of(self.training_file).network.encoder, str):
+                return f" --encoder {shlex.quote(f'FILE.py:{name}')}"
+        return ""
 
     def seats(self) -> Counter[Role]:
         """Enrolled participants by role, without the revoked."""

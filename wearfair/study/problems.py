@@ -13,6 +13,8 @@ EXPLANATIONS = {
     Problem.ROWS_SKIPPED: "skips rows that it cannot read. The daemon's log on the device says why.",
     Problem.ATTRIBUTES_UNREADABLE: "cannot read its attributes. The daemon's log on the device says why.",
     Problem.KIT_UNUSABLE: "cannot use its kit's files. Its disk may be full.",
+    Problem.CODE_MISSING: "lacks the study's encoder or loss, and cannot use the model. Its owner must start "
+    "it again with --encoder, or install the package that has it.",
     Problem.MODEL_NOT_INSTALLED: "could not install the model, which will be sent again.",
     Problem.OTHER_VERSION: "is left out until it runs the same version of wearfair as the server.",
     Problem.KIT_COPIED: "is left out, because its kit runs on two devices. Stop one, or revoke the kit.",

@@ -41,6 +41,7 @@ class Problem(StrEnum):
     ROWS_SKIPPED = auto()
     ATTRIBUTES_UNREADABLE = auto()
     KIT_UNUSABLE = auto()
+    CODE_MISSING = auto()
     MODEL_NOT_INSTALLED = auto()
     """The server finds this one and the rest for itself."""
     OTHER_VERSION = auto()
