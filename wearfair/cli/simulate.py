@@ -111,6 +111,7 @@ def _show(run: "Run", out: Path) -> None:
 
     from wearfair.report import print_audit
     from wearfair.report.terminal import text
+    from wearfair.report.threshold import threshold_told
     from wearfair.simulation.private import promise
     from wearfair.simulation.result import NOT_FOR_TUNING
 
@@ -127,6 +128,9 @@ def _show(run: "Run", out: Path) -> None:
         console.print(f"{promise(budget)} predictions.csv is unprotected.")
     for leak in (finding for finding in run.findings if finding.topic == "leak"):
         console.print(text(f"These figures may be too good. {leak}", "bold yellow"))
+    if threshold := threshold_told(run.model, run.settings, run.audit):
+        console.line()
+        console.print(text(threshold, "bold"))
     console.print(f"\nReport: {out / 'report.html'}\nModel:  {out / 'model'}", soft_wrap=True)
 
 

@@ -47,6 +47,8 @@ class RunCard:
     made: str = field(default_factory=lambda: date.today().isoformat())
     strategy: str = ""
     """That trained the model, against FedAvg. Empty for predictions from elsewhere."""
+    threshold: str = ""
+    """Where the model has one of its own, and what it reached."""
     findings: Sequence[Finding] = ()
     """What `wearfair check` says of the rows."""
     simulated: bool = False

@@ -120,6 +120,7 @@ def _print_screening(audit: Audit, subgroups: list[Subgroup], console: Console) 
                     style="bold" if subgroup.kind == "everyone" else None,
                 )
         console.print(table)
+    console.print("Sensitivity here is at each subgroup's best threshold, not at the model's.", style="dim")
 
 
 def _bounded(estimate: Estimate) -> str:

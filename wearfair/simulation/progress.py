@@ -77,17 +77,17 @@ def _in_terminal(console: Console) -> Iterator[Listener]:
     """Bars on a terminal, and a line for each stage anywhere else."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     bars = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    tasks, stages = {}, dict[int | None, str]()
+    tasks, begun = {}, set[str]()
 
     def show(event: Event) -> None:
         if not isinstance(event, Round):
             return
         stage = _stage(event)
-        if event.fold not in stages:
+        if event.fold not in tasks:
             tasks[event.fold] = bars.add_task(stage)
-        if stages.get(event.fold) != stage and not console.is_terminal:
+        if stage not in begun and not console.is_terminal:
             console.print(text(stage))
-        stages[event.fold] = stage
+        begun.add(stage)
         bars.update(tasks[event.fold], description=stage, completed=event.round, total=event.rounds)
 
     with bars:
