@@ -115,7 +115,12 @@ class RunFolder:
         """Where to write a run. An earlier one stays as it is unless the block ends well."""
         if not (self.path / "run.json").exists():
             self._begin(settings, provenance)
-            yield self
+            try:
+                yield self
+            except UserError:  # so that the corrected command needs no --overwrite
+                for file in (self.path / "run.json", self.path / "settings.toml", self.events, self.lock):
+                    file.unlink(missing_ok=True)
+                raise
             return
         draft = RunFolder(self.path / _DRAFT)
         shutil.rmtree(draft.path, ignore_errors=True)

@@ -26,6 +26,7 @@ from wearfair.files import locked, write_atomically
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.report import RunCard, write_report
+from wearfair.report.threshold import threshold_told
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
 from wearfair.settings import Settings
@@ -315,6 +316,7 @@ class Simulation:
             synthetic=self.cohort.manifest.synthetic,
             digest="" if budget else digest,
             strategy=self.strategy.name,
+            threshold=threshold_told(run.model, self.settings, run.audit),
             findings=() if budget else run.findings,
             simulated=True,
             evaluation=(f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split")
