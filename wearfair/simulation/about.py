@@ -6,6 +6,7 @@ from wearfair.data.channels import by_channel
 from wearfair.data.values import listed
 from wearfair.events import Event, Note
 from wearfair.report import RunCard
+from wearfair.report.threshold import threshold_told
 from wearfair.roles import MIN_PARTICIPANTS
 from wearfair.simulation.phone_study import PhoneStudy
 from wearfair.simulation.pooling import pooling_note
@@ -32,14 +33,20 @@ def run_notes(plan: "Simulation", events: list[Event], study: PhoneStudy | None)
             "Declare them under [levels] or [edges] in the settings."
         )
     notes += [str(study.figures)] if study else []
-    # Folds say much the same. Of each kind of note the last stands, and the kept model comes last.
-    told = {event.text.partition(":")[0]: event.text for event in events if isinstance(event, Note)}
-    return [*notes, *told.values()]
+    return [*notes, *_told(plan, events)]
+
+
+def _told(plan: "Simulation", events: list[Event]) -> list[str]:
+    """Folds say much the same. Of each kind of note the kept model's stands, or else the last fold's."""
+    kept = plan.folds[plan.kept].number
+    notes = sorted((event for event in events if isinstance(event, Note)), key=lambda note: note.fold == kept)
+    by_kind = {note.text.partition(":")[0]: note for note in notes}
+    return [note.text + f" (Fold {note.fold}.)" * (note.fold != kept) for note in by_kind.values()]
 
 
 def run_card(plan: "Simulation", run: Run, digest: str) -> RunCard:
     folds, masks = plan.settings.folds, "with" if plan.settings.privacy.secure else "without"
-    told = {event.text for event in run.events if isinstance(event, Note)}
+    told = set(_told(plan, run.events))
     budget = plan.settings.privacy.budget
     if budget:  # Notes, findings and the number of rows are exact facts about participants.
         told |= set(plan.cohort.notes)
@@ -48,6 +55,7 @@ def run_card(plan: "Simulation", run: Run, digest: str) -> RunCard:
         synthetic=plan.cohort.manifest.synthetic,
         digest="" if budget else digest,
         strategy=plan.strategy.name,
+        threshold=threshold_told(run.model, plan.settings, run.audit),
         findings=() if budget else run.findings,
         simulated=True,
         evaluation=(f"{folds} person-disjoint folds" if folds > 1 else "One person-disjoint split")
