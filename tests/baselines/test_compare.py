@@ -2,8 +2,6 @@
 
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 from xml.etree import ElementTree
@@ -11,6 +9,7 @@ from xml.etree import ElementTree
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
+from programs import Program, run_wearfair
 from sklearn.metrics import f1_score
 
 import wearfair
@@ -30,11 +29,6 @@ QUICK = Settings().but(
     training={"rounds": 6, "server_rate": 0.1},
     flare={"most_clusters": 1, "adaptation_rounds": 2},
 )
-
-
-@pytest.fixture(autouse=True)
-def one_process(monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
 
 
 def test_the_figures_are_those_of_a_simulation(frames):
@@ -145,21 +139,19 @@ def test_the_command_resumes_after_it_is_killed(frames, tmp_path):
     options = (
         "--data $a_$.csv --attributes people.csv --config quick.toml --strategies jtt,gog --seeds 2 --out out"
     )
-    command, trials = (
-        [Path(sys.executable).with_name("wearfair"), "compare", *options.split()],
-        tmp_path / "out/trials",
-    )
+    command, trials = ["compare", *options.split()], tmp_path / "out/trials"
 
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as first:
-        while not list(trials.glob("[!.]*.json")) and first.poll() is None:
-            time.sleep(0.005)
-        first.kill()
-    assert first.returncode == -signal.SIGKILL
+    first = Program(*command, cwd=tmp_path)
+    while not list(trials.glob("[!.]*.json")) and first.poll() is None:
+        time.sleep(0.005)
+    first.kill()
+    assert first.wait() == -signal.SIGKILL
     kept = {path: path.stat().st_mtime_ns for path in trials.glob("[!.]*.json")}
-    shown = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    done = run_wearfair(*command, cwd=tmp_path)
 
-    assert f"Folds left to train: {12 - len(kept)}" in shown
-    assert "gog*" in shown
+    assert done.returncode == 0, done.stderr
+    assert f"Folds left to train: {12 - len(kept)}" in done.stdout
+    assert "gog*" in done.stdout
     assert all(path.stat().st_mtime_ns == written for path, written in kept.items())
     unbroken = compare(samples, attributes=attributes, strategies="jtt,gog", seeds=2, config=QUICK).table
     written = pl.read_csv(tmp_path / "out/comparison.csv")

@@ -1,6 +1,5 @@
 """A user's own strategy, from a script or a package, and every method's hyperparameters as settings."""
 
-import os
 import re
 import subprocess
 import sys
@@ -50,18 +49,14 @@ print("gap", float((run.model.heads - run.baseline.heads).abs().max()))
 
 @pytest.fixture(autouse=True)
 def tidy(monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     monkeypatch.setattr(registry, "_registered", {})
     for each in (STRATEGIES, LOSSES):
         monkeypatch.setattr(each, "_imported", {})
 
 
-def test_the_recipe_in_the_docs_runs_in_parallel_workers(tmp_path):
+def test_the_recipe_in_the_docs_runs_in_parallel_workers(tmp_path, two_cores):
     (tmp_path / "recipe.py").write_text(RECIPE + AFTER_THE_RECIPE)
-    two = os.environ | {"LOKY_MAX_CPU_COUNT": "2"}
-    done = subprocess.run(
-        [sys.executable, "recipe.py"], cwd=tmp_path, env=two, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "recipe.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     f1 = dict(re.findall(r"(focal|fedavg)\W+(0\.\d+)", done.stdout))
     assert f1["focal"] != f1["fedavg"]

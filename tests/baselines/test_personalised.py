@@ -115,8 +115,7 @@ def test_the_method_is_refused_without_a_delay_and_in_a_study(name):
 
 
 @pytest.mark.parametrize(("strategies", "delay"), [(None, DELAY), (None, None), ("all", None)])
-def test_a_comparison_includes_them_only_with_a_delay(strategies, delay, monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+def test_a_comparison_includes_them_only_with_a_delay(strategies, delay):
     quick = SMALL.but(folds=1, training={"rounds": 2}, flare={"most_clusters": 1, "adaptation_rounds": 1})
     result = compare(table("threshold"), strategies=strategies, label_delay=delay, seeds=1, config=quick)
     assert set(result.table["strategy"]) & {"flare", *METHODS} == {"flare", *(METHODS if delay else ())}

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from importlib.metadata import version
@@ -7,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import polars as pl
 import pytest
+from programs import run_wearfair
 
 import wearfair
 from wearfair.errors import UserError
@@ -14,9 +16,10 @@ from wearfair.simulation.synthetic import synthetic_cohort
 
 
 def command(*words, cwd=None):
-    program = Path(sys.executable).with_name(words[0])
+    """An installed program, with a worker."""
+    program, two = Path(sys.executable).with_name(words[0]), os.environ | {"LOKY_MAX_CPU_COUNT": "2"}
     return subprocess.run(
-        [program, *map(str, words[1:])], cwd=cwd, capture_output=True, text=True, check=False
+        [program, *map(str, words[1:])], cwd=cwd, env=two, capture_output=True, text=True, check=False
     )
 
 
@@ -101,12 +104,12 @@ def test_predict_keeps_a_runs_own_predictions_and_says_who_has_no_history(simula
     samples.filter(pl.col("time") < 5, pl.col("participant") != samples["participant"][0]).write_csv(
         tmp_path / "old.csv"
     )
-    predict = "wearfair", "predict", simulated[0], "new.csv", "--history", "old.csv", "--out"
-    assert "1 of 3. old.csv has none" in command(*predict, "out.csv", cwd=tmp_path).stdout
+    predict = "predict", simulated[0], "new.csv", "--history", "old.csv", "--out"
+    assert "1 of 3. old.csv has none" in run_wearfair(*predict, "out.csv", cwd=tmp_path).stdout
 
     held_out = simulated[0] / "predictions.csv"
     before = held_out.read_bytes()
-    assert "held-out predictions" in command(*predict, held_out, cwd=tmp_path).stderr
+    assert "held-out predictions" in run_wearfair(*predict, held_out, cwd=tmp_path).stderr
     assert held_out.read_bytes() == before
 
 

@@ -95,6 +95,7 @@ def waves(participants=20, rows=24):
     )
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")  # as `vmap` is tried on an LSTM
 @pytest.mark.parametrize("maker", [Cnn, Recurrent, gru, Attention, instance_norm, lazy])
 def test_the_fisher_figure_and_its_gradient_equal_a_loop_over_rows(maker):
     network = EncoderNetwork.around(
@@ -170,7 +171,7 @@ def test_a_cnn_goes_through_every_stage_and_is_saved_and_exported(quick, tmp_pat
     assert np.array([*exported(model, rows, tmp_path / "cnn.onnx")]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick):
+def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick, two_cores):
     table, settings = waves(rows=6), quick.but(training={"rounds": 3}, flare={"adaptation_rounds": 1})
     before = torch.get_rng_state()
     first, again = (wearfair.simulate(table, encoder=Cnn, config=settings).model for _ in range(2))

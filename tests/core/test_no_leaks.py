@@ -156,9 +156,15 @@ def cohort(table, attributes):
 
 
 @pytest.fixture(scope="module")
-def watched(cohort, settings):
+def brief(settings):
+    """Each round is slow with a node for each participant, and asks what the one before did."""
+    return settings.but(training={"rounds": 6, "server_rate": 0.1}, flare={"adaptation_rounds": 2})
+
+
+@pytest.fixture(scope="module")
+def watched(cohort, brief):
     watch = Watch(cohort)
-    return watch, train(Job(watch.federation, cohort.manifest, settings)).model
+    return watch, train(Job(watch.federation, cohort.manifest, brief)).model
 
 
 def test_no_answer_holds_a_row_and_no_sum_a_descriptor(cohort, watched):
@@ -184,12 +190,12 @@ def test_that_search_finds_a_task_that_returns_a_row(cohort):
     assert shows(watch.answers, cohort.samples.x[:, :2])
 
 
-def test_attributes_change_no_answer_in_training_but_do_in_the_audit(cohort, watched, settings):
+def test_attributes_change_no_answer_in_training_but_do_in_the_audit(cohort, watched, brief):
     (watch, model), other = (
         watched,
         Watch(replace(cohort, attributes=cohort.attributes.with_columns(pl.col("site").sort()))),
     )
-    train(Job(other.federation, cohort.manifest, settings))
+    train(Job(other.federation, cohort.manifest, brief))
     assert all(np.array_equal(*pair) for pair in zip(watch.answers, other.answers, strict=True))
 
     cells = Cells((Cut(Attribute("site", ("Leeds", "Porto"))),))

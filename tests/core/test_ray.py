@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 
+from wearfair.garbage import collect_seldom
+
 
 def on_two_nodes():
     from wearfair.model.losses import LOSSES
@@ -50,7 +52,7 @@ def on_two_nodes():
             remote = Flare(fold_job(grid, cohort, fold, settings, kill_in_round_three)).fit()
             after = workers()
         ray.shutdown()
-    local = train_fold(cohort, fold, settings, Engine(), lambda event: None).model
+    local = train_fold(cohort, fold, settings, Engine(threads=2), lambda event: None).model
     print(
         json.dumps({"before": before, "after": after, "gap": float((remote.heads - local.heads).abs().max())})
     )
@@ -66,8 +68,9 @@ def test_two_nodes_and_a_killed_worker_give_the_local_result():
     assert len(set(nodes)) == 2
     assert held == (8, 8)
     assert [worker[0] in pids for worker in result["after"]] == [False, True]
-    assert result["gap"] < 1e-4
+    assert result["gap"] == 0  # two threads share the participants as two workers do
 
 
 if __name__ == "__main__":
+    collect_seldom()
     on_two_nodes()

@@ -39,7 +39,9 @@ def test_a_node_for_each_participant_gives_what_one_for_all_does(grid, cohort, r
     assert apart == pytest.approx(together, abs=5e-3)  # Adam enlarges the rounding of the smallest changes
 
 
-def test_a_seed_repeats_a_run_exactly(make_table, quick):
+@pytest.mark.parametrize("cores", ["1", "2"])
+def test_a_seed_repeats_a_run_exactly(make_table, quick, cores, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", cores)
     first, again, other = (wearfair.simulate(make_table(), config=quick, seed=seed) for seed in (1, 1, 2))
     assert torch.equal(first.model.heads, again.model.heads)
     assert first.predictions.equals(again.predictions)

@@ -1,7 +1,7 @@
-import subprocess
-import sys
+from functools import partial
 
 import pytest
+from programs import run_wearfair
 
 
 @pytest.fixture
@@ -20,12 +20,7 @@ def write(tmp_path):
 @pytest.fixture
 def wearfair(tmp_path):
     """Run the command in a process of its own."""
-
-    def run(*arguments):
-        command = [sys.executable, "-c", "from wearfair.cli.main import main; main()", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
-
-    return run
+    return partial(run_wearfair, cwd=tmp_path)
 
 
 @pytest.fixture(scope="session")

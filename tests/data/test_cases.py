@@ -82,7 +82,7 @@ def test_an_id_that_numbers_the_rows_is_asked_about(write):
 def test_names_reach_no_output(write, header):
     path = changed(write, "names-attributes", "name_last,email,phone", header)
     assert read_attributes(path).columns == ["participant", "sex"]
-    shown = repr(audit(CASES / "names-predictions.csv", attributes=path))
+    shown = audit(CASES / "names-predictions.csv", attributes=path).model_dump_json()
     assert "identify people" in shown
     assert not any(private in shown for private in ("Madeup", "example.org", "5550101"))
 

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import pytest
 from probes import Labels
+from programs import Program
 
 from wearfair.client.daemon import take_part
 from wearfair.client.data_files import Files
@@ -84,12 +85,17 @@ class Site:
         attributes = self.folder / f"{name}-attributes.csv"
         return self.background(take_part(Files(self.folder / name, self.data(name), attributes), **options))
 
+    def wearfair(self, *words, log="wearfair", **options):
+        output = self.folder / f"{log}.log"
+        self._processes.append(process := Program(*words, stdout=output, stderr=output, **options))
+        return process
+
     def start(self, program, *arguments, log=None, **variables):
+        """An installed program, which starts from nothing."""
         environment = (
             os.environ
             | variables
             | {
-                "OMP_NUM_THREADS": "1",
                 "FLWR_HOME": str(self.folder / "flwr"),
                 "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
             }

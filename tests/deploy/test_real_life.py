@@ -83,7 +83,7 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
         site.enroll(name, 12, role)
     for name in ("remote", "clinic", "validators"):
         site.join(name)
-    server = site.start("wearfair", "server", study.path)
+    server = site.wearfair("server", study.path)
     daemon = site.daemon("phone", PYTHONPATH=path)
 
     site.until(lambda: study.status().short == {"held_out": 10} and study.status().nodes_online == 4, 120)
@@ -110,7 +110,7 @@ def test_a_run_outlives_dead_servers_dead_daemons_and_a_cut_network(site, monkey
         server.kill()
         server.wait()
         assert rounds()[-1].stage == stage
-        server = site.start("wearfair", "server", study.path)
+        server = site.wearfair("server", study.path)
 
     site.until(phone.model.exists, 180)
     assert (server.poll(), daemon.poll()) == (None, None)

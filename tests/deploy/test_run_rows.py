@@ -1,8 +1,5 @@
 """A run is answered from one set of rows, whatever happens to the daemon and its files."""
 
-import os
-import sys
-
 import numpy as np
 import pytest
 from probes import Labels
@@ -22,11 +19,8 @@ def test_the_difference_of_two_sums_does_not_give_a_restarted_phone_s_new_labels
     runner = StudyRunner(site.study, fleet)
 
     def start_phone():
-        program = "import probes, wearfair.cli.main as cli; cli.main()"  # so that it knows the task
         arguments = ["client", site.folder / "phone", "--data", site.data("phone")]
-        return site.start(
-            sys.executable, "-c", program, *arguments, log="phone", PYTHONPATH=os.pathsep.join(sys.path)
-        )
+        return site.wearfair(*arguments, log="phone", imports=["probes"])  # so that it knows the task
 
     def count(run, folder=None, purpose="decisions"):
         site.until(lambda: len(fleet.get_node_ids()) == 2, 60)

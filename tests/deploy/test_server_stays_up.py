@@ -32,7 +32,7 @@ def test_a_server_outlives_a_full_disk_a_cut_journal_and_bad_settings(site, monk
     def journal():
         return sorted(study.run_folder(1).glob("journal/*.safetensors"), key=lambda f: f.stat().st_mtime_ns)
 
-    server = site.start("wearfair", "server", study.path)
+    server = site.wearfair("server", study.path)
     site.until(lambda: len(journal()) > 3, 120)
     usual = resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
     time.sleep(2)  # in which every write fails
@@ -47,7 +47,7 @@ def test_a_server_outlives_a_full_disk_a_cut_journal_and_bad_settings(site, monk
     assert not site.audited("trained")
     journal()[-2].write_bytes(journal()[-2].read_bytes()[:50])
     study.training_file.write_text("strategy = ")
-    server = site.start("wearfair", "server", study.path)
+    server = site.wearfair("server", study.path)
     site.until(lambda: read_rounds(study), 120)
     assert [get(route).status_code for route in ("health", "", "metrics")] == [200] * 3
     assert "training.toml is not valid TOML" in of_study(study).problems[0]

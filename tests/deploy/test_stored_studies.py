@@ -50,16 +50,9 @@ def restore(stored, site):
 
 def serve(study, site):
     folder = study.path.parent
-    site.start("wearfair", "server", study.path)
-    site.start(
-        "wearfair",
-        "client",
-        folder / "kit",
-        "--data",
-        folder / "rows.csv",
-        "--attributes",
-        folder / "people.csv",
-    )
+    site.wearfair("server", study.path)
+    files = "--data", folder / "rows.csv", "--attributes", folder / "people.csv"
+    site.wearfair("client", folder / "kit", *files)
 
 
 def test_a_finished_study_opens_whole(stored):

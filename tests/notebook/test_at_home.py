@@ -96,7 +96,6 @@ def test_the_pages_examples_run(table, brief, tmp_path, monkeypatch):
 def test_the_tutorial_runs_in_a_kernel(shared, brief, tmp_path, monkeypatch):
     for name in ("IPYTHONDIR", "JUPYTER_RUNTIME_DIR"):
         monkeypatch.setenv(name, str(tmp_path / name))
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs or cell.execution_count for cell in code)

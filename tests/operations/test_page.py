@@ -1,15 +1,14 @@
 import re
 import shutil
-import subprocess
-import sys
 import threading
+import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import polars as pl
 import pytest
 from operations.served import at, bare, keep_checkpoint, set_status
+from programs import Program
 
 from wearfair.cli.explain import explain
 from wearfair.errors import UserError
@@ -81,33 +80,33 @@ def test_the_page_follows_a_simulation_as_it_runs(browser, rows, deployment, tmp
     while run.is_alive() and not (out / "events.jsonl").exists():
         run.join(0.05)
 
-    command = [Path(sys.executable).with_name("wearfair"), "monitor", out]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            with opened(browser, re.search(r"http://\S+", server.stdout.readline())[0]) as tab:
-                shows(tab, "The baseline is at round 6 of 10")
-                shows(tab, "Checkpoints are scored once")
-                marks = tab.locator(".made").count()
-                may_pass.release()
-                shows(tab, "The model is at round 6 of 10 of pretraining")
-                shows(tab, "stage 2 of 4")
-                shows(tab, "This is validation data: 30 participants in 4 subgroups")
-                assert tab.locator("#checkpoints tbody th").all_inner_texts() == ["Pretraining, round 5"]
-                may_pass.release(9)
-                shows(tab, "The simulation has finished.")
-                assert (
-                    tab.locator(".made").count()
-                    == (out / "events.jsonl").read_text().count('"decision"')
-                    > marks
-                )
-                shows(tab, "Benefit, ΔB")
-                server.terminate()
-                sync_api.expect(tab.locator("#lost")).to_be_visible(timeout=30_000)
-                assert re.search(r"stood at \d{4}-.* UTC", tab.inner_text("#lost"))
-                assert server.wait(30) == 0
-        finally:
+    (said := tmp_path / "said").touch()
+    server = Program("monitor", out, stdout=said)
+    try:
+        while "\n" not in said.read_text() and server.poll() is None:
+            time.sleep(0.05)
+        with opened(browser, re.search(r"http://\S+", said.read_text())[0]) as tab:
+            shows(tab, "The baseline is at round 6 of 10")
+            shows(tab, "Checkpoints are scored once")
+            marks = tab.locator(".made").count()
+            may_pass.release()
+            shows(tab, "The model is at round 6 of 10 of pretraining")
+            shows(tab, "stage 2 of 4")
+            shows(tab, "This is validation data: 30 participants in 4 subgroups")
+            assert tab.locator("#checkpoints tbody th").all_inner_texts() == ["Pretraining, round 5"]
             may_pass.release(9)
+            shows(tab, "The simulation has finished.")
+            assert (
+                tab.locator(".made").count() == (out / "events.jsonl").read_text().count('"decision"') > marks
+            )
+            shows(tab, "Benefit, ΔB")
             server.terminate()
+            sync_api.expect(tab.locator("#lost")).to_be_visible(timeout=30_000)
+            assert re.search(r"stood at \d{4}-.* UTC", tab.inner_text("#lost"))
+            assert server.wait(30) == 0
+    finally:
+        may_pass.release(9)
+        server.terminate()
     run.join()
     (out / "report.html").unlink()  # as a run that was killed a moment ago leaves its folder
     assert watch(out)().state == "silent"
