@@ -231,10 +231,11 @@ def test_the_commands_take_a_path_and_motionsense_trains(shared, tmp_path, monke
         )
     assert json.loads(Path("run/report.json").read_text())["f1"]["value"] > 0.7
 
+    pl.read_csv("raw.csv", infer_schema=False).gather_every(8).write_csv("few.csv")
     for command in (
         partial(export, onnx=Path("cnn.onnx")),
         partial(predict, samples=Path("raw.csv"), out=Path("out.csv")),
-        explain,
+        partial(explain, data=Path("few.csv")),
     ):
         ENCODERS.registered.clear()
         command(Path("run"), encoder="cnn.py:Cnn")

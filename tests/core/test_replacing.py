@@ -66,7 +66,10 @@ def test_a_whole_run_takes_its_place_even_if_interrupted_then(earlier, monkeypat
 
 WORKING = """
 import os, time
+from wearfair.simulation import workers
 from wearfair.simulation.workers import as_a_command, shared_out
+
+workers._prepare = int  # this work needs none of a run's imports
 
 def work():
     os.write(1, b"%d\\n" % os.getpid())

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import closing, suppress
 from pathlib import Path
 
 from wearfair.events import Round, read_events
@@ -28,6 +29,7 @@ class Cable:
         self.whole = True
         self._port = site.study.settings.port
         relay = site.background(asyncio.start_server(self._connect, "127.0.0.1", 0)).result()
+        site.background(relay.serve_forever())  # and closes with the site
         card = kit.card.model_copy(update={"address": f"127.0.0.1:{relay.sockets[0].getsockname()[1]}"})
         (kit.path / "kit.json").write_text(card.model_dump_json())
         self._ends = []
@@ -43,12 +45,11 @@ class Cable:
         site.background(reset()).result()
 
     async def _connect(self, reader, writer):
-        try:
+        with suppress(OSError, asyncio.CancelledError), closing(writer):
             inward, outward = await asyncio.open_connection("127.0.0.1", self._port)
             self._ends.append(writer)
-            await asyncio.gather(self._carry(reader, outward), self._carry(inward, writer))
-        except (OSError, asyncio.CancelledError):
-            writer.close()
+            with closing(outward):
+                await asyncio.gather(self._carry(reader, outward), self._carry(inward, writer))
 
     async def _carry(self, reader, writer):
         while data := await reader.read(2**16):

@@ -149,7 +149,7 @@ def test_status_says_which_role_is_short_and_when_the_server_has_gone(site):
 
 
 def test_a_signal_stops_the_server_even_if_tidying_up_after_it_fails(site, fleet, monkeypatch):
-    def interrupted(run):
+    def interrupted(run, observer):
         try:
             raise KeyboardInterrupt
         finally:
