@@ -122,6 +122,8 @@ def test_each_alert_fires_when_it_should_and_no_sooner(tmp_path):
         }
 
     cases = [case(well, []), *(case(well | dict([fault]), [name]) for name, fault in faults.items())]
-    (file := tmp_path / "cases.yml").write_text(yaml.dump({"rule_files": [str(RULES)], "tests": cases}))
+    (file := tmp_path / "cases.yml").write_text(
+        yaml.dump({"rule_files": [str(RULES)], "evaluation_interval": "5m", "tests": cases})
+    )
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", file], check=True)

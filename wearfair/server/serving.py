@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,14 +55,18 @@ def serving(study: Study, *, listen: str | None = None, control_port: int | None
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     if allowed < MOST_CONNECTIONS:  # the usual 1,024 open files would cap the nodes
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(MOST_CONNECTIONS + 240, ceiling % 2**64), ceiling))
-    with locked(study.path / ".server.lock", busy=f"A server is already running {study.path}."):
+    with ExitStack() as stack:
+        stack.enter_context(
+            locked(study.path / ".server.lock", busy=f"A server is already running {study.path}.")
+        )
         fleet = Fleet(SuperLink(study.flower_app, study.authority.resolve(), control_port or 0))
         port = PublicPort(study, fleet)
-        servers = {bind(*_where(study, listen)): _server(study, port.app, lifespan="off")}
+        public = stack.enter_context(bind(*_where(study, listen)))
+        servers = {public: _server(study, port.app, lifespan="off")}
         if control_port:
             # Flower starts its helper programs by name.
             os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
-            servers[bind("127.0.0.1", control_port)] = _server(study, fleet.link.control)
+            servers[stack.enter_context(bind("127.0.0.1", control_port))] = _server(study, fleet.link.control)
         up = Future[None]()
         thread = threading.Thread(
             target=lambda: asyncio.run(_run(study, fleet, port, servers, up)), daemon=True
