@@ -6,7 +6,7 @@ daemon answers in one. It proves its key as a stock SuperNode does, by signing t
 
 from enum import IntEnum, StrEnum, auto
 
-VERSION = 2
+VERSION = 3
 """Rises whenever a daemon and a server of the version before could no longer work together."""
 
 FLEET = "/v1/fleet/"

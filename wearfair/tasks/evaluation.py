@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from wearfair.fairness.layout import LABEL_CONTROLS, Compared, Layout
 from wearfair.fairness.scores import Ints
 from wearfair.model.model import Model
 from wearfair.sums.budget import SHARES, Share
+from wearfair.sums.cells import census_weights
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import GroupTask, LabelCensus, SentModel
@@ -44,7 +45,7 @@ class HeadsByCell(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Scoring(GroupTask):
+class Scoring(GroupTask):
     protection = Protection.SUBGROUP_COUNTS
 
     models: Mapping[Compared, SentModel]
@@ -88,14 +89,14 @@ class _Scoring(GroupTask):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Members(HeadsByCell, _Scoring):
+class Members(HeadsByCell, Scoring):
     """1 for each subgroup in which the participant has labelled rows."""
 
     name = "members"
     census = LabelCensus()
 
     weighted_for: str = ""
-    """As another task's census, it has that one's weights in place of ones."""
+    """As another task's census, it has `census_weights` of that one's weights in place of ones."""
 
     @property
     def share(self) -> Share:
@@ -103,10 +104,11 @@ class Members(HeadsByCell, _Scoring):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         for counts in self.counts(group, self.weighted_for):
-            yield torch.from_numpy(self.cells.spread(counts.tallies())[..., 0].copy())
+            heads = self.cells.spread(counts.tallies())[..., 0]
+            yield torch.from_numpy(census_weights(heads) if self.weighted_for else heads.copy())
 
 
-class AuditSum(_Scoring):
+class AuditSum(Scoring):
     """[groupings, levels, entries]"""
 
     @abstractmethod
@@ -154,7 +156,8 @@ class Tallies(AuditSum):
         return SHARES["tallies"]
 
     def parts(self, counts: Counts) -> Parts:
-        return counts.tallies()
+        # Only privacy noise hides the worst-served person in a histogram of participants' own F1.
+        return counts.tallies() if self.noisy else replace(counts.tallies(), by_participant={})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
