@@ -26,6 +26,7 @@ from wearfair.strategies.job import Job
 from wearfair.strategies.private_scaling import fit_private_inputs
 from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.ledger import Ledger
+from wearfair.tasks.training import Train
 
 SHORT = {
     "network": {"encoder": [8, 4], "members": 1},
@@ -45,12 +46,18 @@ def cohort_of(people, days=60):
     return samples.filter(pl.col("time") < days), attributes
 
 
-def test_masks_change_predictions_only_by_rounding():
-    plain, masked = (simulate(cohort_of(22)[0], folds=1, config=SHORT, secure=on) for on in (False, True))
-    assert_frame_equal(
-        *(run.predictions.select("cluster", "^p_.*$") for run in (masked, plain)), abs_tol=2e-3
-    )
-    assert masked.model.heads.allclose(plain.model.heads, atol=5e-3)
+def test_masks_change_predictions_only_by_rounding(monkeypatch):
+    rows = cohort_of(22)[0]
+    plain, masked = (simulate(rows, folds=1, config=SHORT, secure=on) for on in (False, True))
+    # Up to the clusters, since a rounding can move a prototype, and so change those.
+    networks = masked.model.pretrained, plain.model.pretrained
+    assert_frame_equal(*(network.predict(rows).select("^p_.*$") for network in networks), abs_tol=2e-3)
+    assert networks[0].heads.allclose(networks[1].heads, atol=5e-3)
+
+    monkeypatch.setattr(Train, "partial_sums", Train.answer)  # each update is rounded alone, as under masks
+    rounded_alike = simulate(rows, folds=1, config=SHORT)
+    assert masked.predictions.equals(rounded_alike.predictions)
+    assert masked.model.heads.equal(rounded_alike.model.heads)
 
 
 def test_all_that_a_server_receives_is_masked_and_each_fixed_figure_is_asked_once(recording):
