@@ -32,7 +32,11 @@ from flwr.supercore.run import Run as Run
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.auth_plugin import NoOpControlAuthnPlugin
 from flwr.superlink.cli.flower_superlink import SuperLinkLifespan
-from flwr.superlink.config_loader import SuperLinkLifespanConfig
+from flwr.superlink.config_loader import (
+    SuperLinkLifespanConfig,
+    get_federation_manager,
+    get_objectstore_linkstate_factories,
+)
 from flwr.superlink.main import create_app
 from flwr.superlink.servicer.fleet import fleet_handlers
 from google.protobuf.message import DecodeError
@@ -64,9 +68,13 @@ class RequestRefused(Exception):
 
 class SuperLink:
     def __init__(self, bundle: Path, authority: Path, control_port: int = 0) -> None:
-        """Opens a run of the Flower app in `bundle`. `control` is Flower's whole, unguarded API."""
-        self.control = create_app(_configuration(authority, control_port), SuperLinkLifespan)
-        self._state = cast(InMemoryLinkState, self.control.state.linkstate_factory.state())
+        """Opens a run of the Flower app in `bundle`. Given a port, `control` is Flower's unguarded API."""
+        if control_port:
+            self.control = create_app(_configuration(authority, control_port), SuperLinkLifespan)
+            states = self.control.state.linkstate_factory
+        else:  # building the API is slow
+            _, states = get_objectstore_linkstate_factories(FLWR_IN_MEMORY_DB_NAME, get_federation_manager())
+        self._state = cast(InMemoryLinkState, states.state())
         self._asked: dict[str, tuple[Message, Future[Message]]] = {}
         self._uploaded: dict[int, int] = {}
         self._lock = threading.RLock()
