@@ -83,6 +83,7 @@ def test_all_that_a_server_receives_is_masked_and_each_fixed_figure_is_asked_onc
         (question.task.role, question.task.name) for question in grid.questions if question.task.pause is None
     )
     assert surveys.pop(("validation", "confusion")) == 3  # the baseline, pretraining and adaptation
+    assert surveys.pop(("held_out", "served_below")) == 3  # each at other points
     assert set(surveys.values()) == {1}
 
 
