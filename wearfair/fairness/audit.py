@@ -7,8 +7,7 @@ import numpy as np
 from wearfair.data.attributes import read_attributes
 from wearfair.data.ids import SYNTHETIC_PREFIX
 from wearfair.data.tables import Source
-from wearfair.data.values import listed, value_key
-from wearfair.errors import UserError
+from wearfair.data.values import listed
 from wearfair.fairness.counts import Rows
 from wearfair.fairness.groupings import Edges, divide
 from wearfair.fairness.layout import Layout
@@ -16,7 +15,7 @@ from wearfair.fairness.local import audit_rows
 from wearfair.fairness.predictions import MODELS, Predictions, read_predictions, thresholds
 from wearfair.fairness.repeats import read_repeat
 from wearfair.fairness.result import Audit
-from wearfair.fairness.thresholds import SPECIFICITY, checked_rate
+from wearfair.fairness.thresholds import SPECIFICITY, checked_rate, named_class
 from wearfair.roles import MIN_PARTICIPANTS
 
 __all__ = ["Audit", "audit"]
@@ -92,7 +91,7 @@ def audit(
         )
 
     others = [rows_of(read_repeat(repeat, read, context)) for repeat in repeats]
-    chosen = None if positive is None else _class(positive, read.classes)
+    chosen = None if positive is None else named_class(positive, read.classes)
     result = audit_rows(layout, rows_of(read), positive=chosen, specificity=specificity, repeats=others)
     if result.participants < MIN_PARTICIPANTS:
         notes.append(
@@ -102,10 +101,3 @@ def audit(
     result.notes += notes
     result.synthetic = all(name.startswith(SYNTHETIC_PREFIX) for name in read.participants)
     return result
-
-
-def _class(name: object, classes: Sequence[str]) -> str:
-    for known in classes:
-        if value_key(known) == value_key(str(name)):
-            return known
-    raise UserError(f"The positive class {str(name)!r} is none of the classes: {listed(classes, 20)}.")

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from wearfair.data.values import listed, value_key
 from wearfair.errors import UserError
 from wearfair.fairness.scores import Floats, Ints
 
@@ -17,6 +18,13 @@ WIDEST_LOG_ODDS = 21
 
 _AFFIRMATIVE = ("1", "1.0", "true", "yes", "positive")
 _ROUNDING = 1e-12
+
+
+def named_class(name: object, classes: Sequence[str]) -> str:
+    for known in classes:
+        if value_key(known) == value_key(str(name)):
+            return known
+    raise UserError(f"The positive class {str(name)!r} is none of the classes: {listed(classes, 20)}.")
 
 
 def positive_class(classes: Sequence[str], rows: Floats, chosen: str | None = None) -> int | None:

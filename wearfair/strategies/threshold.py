@@ -4,12 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from wearfair.data.values import listed, value_key
+from wearfair.data.values import listed
 from wearfair.errors import UserError
-from wearfair.fairness.thresholds import positive_class, public_edges
+from wearfair.fairness.scores import Floats
+from wearfair.fairness.thresholds import (
+    bin_at_sensitivity,
+    bin_at_specificity,
+    named_class,
+    positive_class,
+    public_edges,
+    threshold_at,
+)
 from wearfair.model.model import Model
 from wearfair.model.threshold import Threshold
 from wearfair.roles import Role
+from wearfair.settings import Settings
 from wearfair.strategies.job import Job
 from wearfair.strategies.training import class_balance
 from wearfair.tasks.thresholds import PASSES, ScoreCounts
@@ -24,12 +33,11 @@ CLEARLY_RARER = 0.4
 def flagged_class(job: Job) -> int | None:
     """None if the settings ask for no threshold."""
     settings, classes = job.settings, job.manifest.classes
-    if settings.positive is not None and value_key(settings.positive) not in map(value_key, classes):
-        raise UserError(f"The positive class {settings.positive!r} is none of {listed(classes, 20)}.")
+    named = None if settings.positive is None else named_class(settings.positive, classes)
     if not (settings.specificity or settings.sensitivity):
         return None
-    if settings.positive is not None:
-        return [*map(value_key, classes)].index(value_key(settings.positive))
+    if named is not None:
+        return classes.index(named)
     shares = class_balance(job).shares
     positive = positive_class(classes, shares)
     if positive is None or (
@@ -64,7 +72,6 @@ def with_thresholds(job: Job, model: Model, positive: int) -> Model:
 def _search(job: Job, model: Model, positive: int, role: Role) -> list[float] | None:
     """Each pass divides the bin in which the last one reached the rate. None if too few people have rows."""
     settings, edges = job.settings, np.tile(public_edges(BINS), (len(model.stages), 1))
-    below = settings.specificity or 1 - (settings.sensitivity or 0)
     for _ in range(PASSES):
         task = ScoreCounts(
             role=role,
@@ -76,10 +83,20 @@ def _search(job: Job, model: Model, positive: int, role: Role) -> list[float] | 
         )
         if not (total := job.federation.sum(task)).cells or (total.values.sum(1) <= 0).any():
             return None
-        shares = np.maximum.accumulate(total.values.cumsum(1) / total.values.sum(1, keepdims=True), 1)
-        ends = np.pad(edges, ((0, 0), (1, 1)), constant_values=(0, 1))
-        # A specificity is kept by the first edge that reaches it, and a sensitivity by the last.
-        bins = np.sum(shares[:, :-1] < below if settings.specificity else shares[:, :-1] <= below, 1)
-        low, high = np.take_along_axis(ends, bins[:, None] + [0, 1], 1).T
+        low, high = np.transpose(
+            [_bracket(settings, *each) for each in zip(total.values, edges, strict=True)]
+        )
         edges = np.linspace(low, high, BINS - 1, axis=1)
     return [*map(float, high if settings.specificity else low)]
+
+
+def _bracket(settings: Settings, counts: Floats, edges: Floats) -> tuple[float, float]:
+    """The ends of the bin in which the rate is reached. `counts` are of the label that it is about."""
+    below = np.maximum.accumulate(counts.cumsum() / counts.sum()).clip(0, 1)  # noisy counts may be negative
+    histogram = np.tile(np.diff(below, prepend=0), (2, 1))
+    place = (
+        bin_at_sensitivity(histogram, settings.sensitivity)
+        if settings.sensitivity
+        else bin_at_specificity(histogram, settings.reported_specificity) - 1
+    )
+    return threshold_at(place, edges), min(threshold_at(place + 1, edges), 1)
