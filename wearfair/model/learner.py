@@ -1,7 +1,8 @@
 """How a model learns one wearer from their own labels, in constant time for each row.
 
-Every tensor may have leading axes, for wearers and for candidate learners. Logits carry the class weights
-with which the networks were trained. A label is compared with *calibrated* probabilities, which don't.
+Shapes leave out a last axis, of wearers or rows, along which work is fastest, and may leave out a first, of
+candidate learners. Logits carry the class weights with which the networks were trained. A label is compared
+with *calibrated* probabilities, which don't.
 """
 
 import math
@@ -25,7 +26,8 @@ EVIDENCE = 3 + len(FADING)
 """The correction's terms: an offset, a slope on the features, the fading offsets and the time of day's."""
 ALLOWANCE, MOST_STAKE = 12.0, 3.0
 """A wearer's total log loss passes the baseline's by at most the first, and the second per row in flight."""
-_FORGETTING = 1 - torch.tensor([*FADING, *[1.0] * HOURS], dtype=torch.float64)
+_ONE = torch.ones(1, dtype=torch.float64)
+_TURNS = torch.arange(HOURS, dtype=torch.float64)[:, None] / HOURS
 
 
 class Learned(NamedTuple):
@@ -52,14 +54,28 @@ class Memo(NamedTuple):
 
 class Forecast(NamedTuple):
     probabilities: Tensor  # [classes]
-    cluster: Tensor  # [], the likeliest
-    evidence: Tensor  # [classes, EVIDENCE + classes], which the gains multiply
+    membership: Tensor  # [clusters]
     memo: Memo
+
+
+class _Constants(NamedTuple):
+    """What follows from a learner's fields, ready to meet rows."""
+
+    classes: Tensor  # [classes], their places
+    log_weights: Tensor  # [classes]
+    doubt: Tensor  # [1]
+    prior: Tensor  # [classes], the logits that know nothing of the row
+    log_shares: Tensor  # [clusters]
+    calibrated_offsets: Tensor  # [clusters, classes]
+    forgetting: Tensor  # [fadings + hours]
+    gains: Tensor  # [1, EVIDENCE + classes]
+    identity: Tensor  # [classes, classes]
+    stake_slope: Tensor  # [1], of the log of the baseline's share in the allowance that is left
 
 
 @dataclass(frozen=True, eq=False)
 class Learner:
-    """All that is fitted on other people."""
+    """All that is fitted on other people. Its fields have no axis of rows."""
 
     class_weights: Tensor  # [classes]
     class_shares: Tensor  # [classes]
@@ -74,87 +90,109 @@ class Learner:
     def clusters(self) -> int:
         return self.offsets.shape[-2]
 
-    def stranger(self, features: int, *wearers: int) -> Learned:
-        shapes = self._learned_shapes(features)
-        return Learned(*(torch.zeros(*wearers, *shape, dtype=torch.float64) for shape in shapes))
+    def stranger(self, features: int, wearers: int = 1) -> Learned:
+        shapes, candidates = self._learned_shapes(features), self.gains.shape[:-1]
+        labels, *rest = (torch.zeros(*shape, wearers, dtype=torch.float64) for shape in shapes)
+        return Learned(labels, *(part.expand(*candidates, *part.shape) for part in rest))
 
     def learned_from(self, vector: Tensor, features: int) -> Learned:
         """What was `flattened`."""
         shapes = self._learned_shapes(features)
-        pieces = vector.split_with_sizes([math.prod(shape) for shape in shapes])
-        return Learned(*map(Tensor.view, pieces, shapes))
+        pieces = vector[:, None].split_with_sizes([math.prod(shape) for shape in shapes])
+        return Learned(*pieces[:3], *(part.view(shapes[-1][0], -1, 1) for part in pieces[3:]))
 
     def memo_from(self, vector: Tensor, features: int) -> Memo:
-        return Memo(*vector.split_with_sizes(self._memo_widths(features)))
-
-    def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
-        """The logits of the `shared` probabilities, drawn towards the classes' shares as `labels` come in."""
-        logits = shared.log()
-        return logits - _ramp(labels) * (1 - self.trust) * (
-            logits - (self.class_shares * self.class_weights).log()
-        )
-
-    def hours(self, moments: Tensor) -> Tensor:
-        """[..., hours], for times [..., 1] in seconds, or NaN. There are none unless it follows the clock."""
-        if not self._hours:
-            return moments[..., :0]
-        turns = moments / 86_400 - torch.arange(HOURS, dtype=torch.float64) / HOURS
-        return (1 - HOURS * (turns - turns.round()).abs()).nan_to_num(0, 0, 0).relu()
-
-    def calibrated(self, logits: Tensor) -> Tensor:
-        return (logits - self._log_weights).softmax(-1)
+        return Memo(*vector[:, None].split_with_sizes(self._memo_widths(features)))
 
     def predict(
         self, learned: Learned, inputs: Tensor, shared: Tensor, baseline: Tensor, hours: Tensor
     ) -> Forecast:
         """From a row's `inputs`, and its probabilities under the `shared` networks and the `baseline`."""
         trusted = self.trusted(shared, learned.labels)
-        membership = (learned.record + self.cluster_shares.log()).softmax(-1)
-        clustered = trusted + learned.labels.clamp(max=1) * (membership[..., None] * self.offsets).sum(-2)
-
-        offset, slopes = learned.mean[..., :1], learned.mean[..., 1:] * inputs[..., None, 1:]
-        offsets = learned.error / (learned.curvature + OFFSET_PRECISION)
-        fading, daily = offsets[..., : len(FADING)], torch.zeros_like(offset)
-        if self._hours:
-            daily = (offsets[..., len(FADING) :] * hours[..., None, :]).sum(-1, keepdim=True)
-        bias = _ramp(learned.labels)[..., None] * torch.eye(shared.shape[-1])
-        evidence = torch.cat([offset, slopes.sum(-1, keepdim=True), fading, daily, bias], -1)
-        own = (clustered + (evidence * self.gains[..., None, :]).sum(-1)).softmax(-1)
-
-        # With the baseline's share at exp(−stake), no label can cost more than the stake in log loss.
-        stake = self.most_stake * (1 + learned.lead / ALLOWANCE).clamp(1e-12, 1)
-        mixed = own + (-stake).exp() * (baseline - own)
-        memo = Memo(inputs, hours, trusted, clustered, (mixed / baseline).log())
-        return Forecast(mixed, membership.argmax(-1), evidence, memo)
+        clustered, membership = self.clustered(trusted, learned.labels, learned.record)
+        terms = self.terms(self.evidence(learned, inputs, hours), learned.labels)
+        mixed, lead = self.accepted(self.corrected(clustered, terms).softmax(-2), baseline, learned.lead)
+        return Forecast(mixed, membership, Memo(inputs, hours, trusted, clustered, lead))
 
     def learn(self, learned: Learned, memo: Memo, label: Tensor) -> Learned:
-        """`label` [1] is the class of the row of `memo`. If it is −1, nothing changes."""
-        classes = len(self.class_weights)
-        truth = (label == torch.arange(classes)).double()
-        known = truth.sum(-1, keepdim=True)
-        fits = (memo.trusted[..., None, :] + self.offsets - self._log_weights).log_softmax(-1)
-
-        expected = self.calibrated(memo.clustered) * known
-        kept = 1 - known[..., None] * _FORGETTING[: len(FADING) + self._hours]
-        reach = torch.ones(len(FADING), dtype=torch.float64)
-        if self._hours:
-            reach = torch.nn.functional.pad(memo.hours, (len(FADING), 0), value=1)[..., None, :]
-
-        # One step of a Kalman filter with a diagonal covariance, linearised at its own prediction.
-        inputs = memo.inputs[..., None, :]
-        corrected = self.calibrated(memo.clustered + (learned.mean * inputs).sum(-1)) * known
-        information = (corrected * (1 - corrected) * (classes / (classes - 1)))[..., None]
-        spread = (_prior_variances(inputs.shape[-1]) - learned.settled) * inputs
-        gain = spread / (1 + information * (spread * inputs).sum(-1, keepdim=True))
+        """`label` is the class of the row of `memo`. If it is −1, nothing changes."""
+        truth, known = self.truth(label)
+        logits = self.calibrated_logits(memo.clustered)
+        kept, error, curvature = self.offset_steps(logits, truth, known, memo.hours)
+        seen = memo.inputs * known, logits.unsqueeze(-2), truth.unsqueeze(-2)
         return Learned(
             learned.labels + known,
-            learned.lead + (memo.lead * truth).sum(-1, keepdim=True),
-            learned.record + (fits * truth[..., None, :]).sum(-1),
-            learned.mean + gain * (truth - corrected)[..., None],
-            learned.settled + gain * spread * information,
-            torch.addcmul(kept * learned.error, reach, (truth - expected)[..., None]),
-            torch.addcmul(kept * learned.curvature, reach, (expected * (1 - expected))[..., None]),
+            learned.lead + (memo.lead * truth).sum(-2, keepdim=True),
+            learned.record + self.fits(memo.trusted, truth),
+            *filtered(learned.mean, learned.settled, prior_variances(len(memo.inputs)), *seen),
+            error.addcmul(kept, learned.error),
+            curvature.addcmul(kept, learned.curvature),
         )
+
+    def hours(self, moments: Tensor) -> Tensor:
+        """[hours], for times [1] in seconds, or NaN. There are none unless it follows the clock."""
+        if not self._hours:
+            return moments[:0]
+        turns = moments / 86_400 - _TURNS
+        return torch.rsub((turns - turns.round()).abs(), 1, alpha=HOURS).nan_to_num(0, 0, 0).relu()
+
+    def trusted(self, shared: Tensor, labels: Tensor) -> Tensor:
+        """The logits of the `shared` probabilities, drawn towards the classes' shares as `labels` come in."""
+        logits = shared.log()
+        return logits.addcmul(_ramp(labels) * self._fixed.doubt, self._fixed.prior - logits)
+
+    def clustered(self, trusted: Tensor, labels: Tensor, record: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits with the clusters' offsets, and the membership of each cluster."""
+        membership = (record + self._fixed.log_shares).softmax(-2)
+        return trusted.addcmul(labels.sign(), self.offsets.mT @ membership), membership
+
+    def evidence(self, learned: Learned, inputs: Tensor, hours: Tensor) -> Tensor:
+        """[classes, EVIDENCE]"""
+        offset, slopes = (learned.mean * inputs).tensor_split([1], -2)
+        offsets = learned.error / (learned.curvature + OFFSET_PRECISION)
+        fading, daily = offsets.tensor_split([len(FADING)], -2)
+        daily = (daily * hours).sum(-2, keepdim=True) if self._hours else torch.zeros_like(offset)
+        return torch.cat([offset, slopes.sum(-2, keepdim=True), fading, daily], -2)
+
+    def terms(self, evidence: Tensor, labels: Tensor) -> Tensor:
+        """[classes, EVIDENCE + classes], which the gains multiply: the `evidence`, and then a bias."""
+        bias = (_ramp(labels) * self._fixed.identity).to(evidence.dtype)
+        return torch.cat([evidence, bias.expand(*evidence.shape[:-2], -1, -1)], -2)
+
+    def corrected(self, clustered: Tensor, terms: Tensor) -> Tensor:
+        return clustered + (terms * self._fixed.gains.to(terms.dtype)).sum(-2)
+
+    def accepted(self, own: Tensor, baseline: Tensor, lead: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities that the wearer is given, and the log of each over the baseline's.
+
+        With the baseline's share at exp(−stake), no label can cost more than the stake in log loss.
+        """
+        share = (self._fixed.stake_slope * (lead + ALLOWANCE).clamp(1e-12 * ALLOWANCE, ALLOWANCE)).exp()
+        mixed = own.addcmul(share, baseline - own)
+        return mixed, (mixed / baseline).log()
+
+    def truth(self, label: Tensor) -> tuple[Tensor, Tensor]:
+        """[classes] with a 1 at the `label`, and [1] with a 1 if there is one."""
+        truth = (label == self._fixed.classes).double()
+        return truth, truth.sum(0, keepdim=True)
+
+    def fits(self, trusted: Tensor, truth: Tensor) -> Tensor:
+        """[clusters]: the label's log-likelihood under each."""
+        return ((trusted.unsqueeze(-3) + self._fixed.calibrated_offsets).log_softmax(-2) * truth).sum(-2)
+
+    def calibrated_logits(self, logits: Tensor) -> Tensor:
+        return logits - self._fixed.log_weights
+
+    def offset_steps(
+        self, calibrated: Tensor, truth: Tensor, known: Tensor, hours: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What a label keeps of each offset's error and curvature, and what it adds to the two."""
+        expected = (calibrated.softmax(-2) * known).unsqueeze(-2)
+        error, curvature = truth.unsqueeze(-2) - expected, expected.addcmul(expected, expected, value=-1)
+        if self._hours:
+            reach = torch.nn.functional.pad(hours, (0, 0, len(FADING), 0), value=1)
+            error, curvature = error * reach, curvature * reach
+        return _ONE.addcmul(known, self._fixed.forgetting, value=-1), error, curvature
 
     @property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -181,18 +219,47 @@ class Learner:
     def _hours(self) -> int:
         return HOURS if self.follows_clock.any() else 0
 
-    @property
-    def _log_weights(self) -> Tensor:
-        return self.class_weights.log()
+    @cached_property
+    def _fixed(self) -> _Constants:
+        classes, log_weights = len(self.class_weights), self.class_weights.log()
+        parts = (
+            torch.arange(classes),
+            log_weights,
+            1 - self.trust,
+            self.class_shares.log() + log_weights,
+            self.cluster_shares.log(),
+            self.offsets - log_weights,
+            1 - torch.tensor([*FADING, *[1.0] * self._hours], dtype=torch.float64),
+            self.gains.unsqueeze(-2),
+            torch.eye(classes, dtype=torch.float64),
+            -self.most_stake / ALLOWANCE,
+        )
+        return _Constants(*(part[..., None] for part in parts))
+
+
+def filtered(
+    mean: Tensor, settled: Tensor, variances: Tensor, inputs: Tensor, logits: Tensor, truth: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One step of a Kalman filter with a diagonal covariance, linearised at its own prediction.
+
+    The calibrated `logits` and `truth` are [classes, 1]. With `inputs` of zeros, nothing changes.
+    """
+    classes = len(truth)
+    corrected = (logits + (mean * inputs).sum(-2, keepdim=True)).softmax(-3)
+    information = corrected.addcmul(corrected, corrected, value=-1)
+    spread, factor = (variances - settled) * inputs, classes / (classes - 1)
+    gain = spread / _ONE.addcmul(information, (spread * inputs).sum(-2, keepdim=True), value=factor)
+    return mean.addcmul(gain, truth - corrected), settled.addcmul(gain, spread * information, value=factor)
+
+
+def prior_variances(width: int) -> Tensor:
+    variances = torch.full((width, 1), SLOPE_VARIANCE / (width - 1), dtype=torch.float64)
+    variances[0] = OFFSET_VARIANCE
+    return variances
 
 
 def _ramp(labels: Tensor) -> Tensor:
     return labels / (labels + 2)
-
-
-def _prior_variances(width: int) -> Tensor:
-    variances = torch.full((width,), SLOPE_VARIANCE / (width - 1), dtype=torch.float64)
-    return torch.cat([variances.new_full((1,), OFFSET_VARIANCE), variances[1:]])
 
 
 def flattened(parts: tuple[Tensor, ...]) -> Tensor:

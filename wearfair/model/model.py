@@ -32,7 +32,7 @@ from wearfair.model.inputs import Timelines
 from wearfair.model.learner import Learner, flattened
 from wearfair.model.network import forward
 from wearfair.model.personal import fresh_state, history
-from wearfair.model.replay import SharedOutputs, replay
+from wearfair.model.replay import SharedOutputs, forecasts
 from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.model.threshold import Threshold, decide
 from wearfair.model.trunk import Trunk
@@ -156,10 +156,13 @@ class Model(Glanced):
         if not self.learner:
             return Step(outputs.shared[0], cluster, after[0], learned)
         known = self.learner.learned_from(learned, len(features))
-        scores, mixture, fedavg = (part[0].double() for part in outputs)
-        forecast = self.learner.predict(known, scores, mixture, fedavg, self.learner.hours(moment))
+        scores, mixture, fedavg = (part.T.double() for part in outputs)
+        forecast = self.learner.predict(known, scores, mixture, fedavg, self.learner.hours(moment[None]))
         return Step(
-            forecast.probabilities.float(), forecast.cluster[None], after[0], flattened(forecast.memo)
+            forecast.probabilities[:, 0].float(),
+            forecast.membership.argmax(0),
+            after[0],
+            flattened(forecast.memo),
         )
 
     def learn(self, learned: Tensor, memo: Tensor, label: Tensor) -> Tensor:
@@ -186,17 +189,8 @@ class Model(Glanced):
                 ).shared
             return self._classified(probabilities, cluster)
         outputs = self.shared_outputs(samples)
-        probabilities, cluster = (
-            torch.empty_like(outputs.shared),
-            torch.empty(len(samples.x), dtype=torch.int64),
-        )
-        with one_thread(), torch.inference_mode():
-            for rows, forecast in replay(self.learner, outputs, samples, str(self.label_delay)):
-                probabilities[rows], cluster[rows] = (
-                    forecast.probabilities[:, 0].float(),
-                    forecast.cluster[:, 0],
-                )
-        return self._classified(probabilities, cluster)
+        with one_thread():
+            return self._classified(*forecasts(self.learner, outputs, samples, str(self.label_delay)))
 
     def _classified(self, probabilities: Tensor, cluster: Tensor) -> Classified:
         return Classified(

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from wearfair.data.delay import KnownLabels
-from wearfair.model.learner import Learner
+from wearfair.model.learner import EVIDENCE, Learner
 from wearfair.model.replay import replay
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array, sent_as
@@ -100,8 +101,8 @@ class ClusterSteps(_OfCandidates, RoutedTask):
             own, rows_in = group.own, torch.cat(list(self.rows_by_cluster(group))).cpu()
             labels = torch.from_numpy(KnownLabels(own, model.manifest.label_delay).count[own.order])
             shared = shared_outputs(model, group).shared[own.order]
-            trusted = self.candidates.trusted(shared[:, None], labels[:, None, None].double()).float()
-            return trusted.movedim(0, -1).contiguous(), rows_in / rows_in.sum(1, keepdim=True).clamp(min=1)
+            trusted = self.candidates.trusted(shared.T.contiguous(), labels[None].double()).float()
+            return trusted, rows_in / rows_in.sum(1, keepdim=True).clamp(min=1)
 
         model = self.descriptors.model
         fixed = [*self.router.arrays.values(), *_without(self.candidates, "offsets")]
@@ -116,18 +117,25 @@ class _Replayed(_OfCandidates):
     def census(self) -> LabelCensus:
         return LabelCensus(role=self.role)
 
-    def replayed(self, group: Group) -> tuple[Tensor, Tensor]:
-        """Logits [candidates, classes, rows] before the correction, and its terms, which no gain moves."""
+    def replayed(self, group: Group) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits before the correction, its evidence and the labels known, none of which a gain moves."""
 
         @torch.inference_mode()
-        def compute() -> tuple[Tensor, Tensor]:
-            own, (candidates, terms) = group.own, self.candidates.gains.shape
-            logits = torch.empty(len(own.x), candidates, len(self.candidates.class_weights))
-            evidence, places = torch.empty(*logits.shape, terms), torch.from_numpy(own.order.argsort())
-            for rows, forecast in replay(self.candidates, shared_outputs(self.model, group), own, delay):
-                logits.index_copy_(0, theirs := places[rows], forecast.memo.clustered.float())
-                evidence.index_copy_(0, theirs, forecast.evidence.float())
-            return logits.movedim(0, -1).contiguous(), evidence.permute(1, 3, 2, 0).contiguous()
+        def compute() -> tuple[Tensor, Tensor, Tensor]:
+            own, shape = group.own, (len(self.candidates.gains), len(self.candidates.class_weights))
+            # The place after the last is written by ticks that predict no row.
+            places = torch.from_numpy(np.append(own.order.argsort(), len(own.x)))
+            logits, labels = torch.empty(*shape, len(places)), torch.empty(1, len(places))
+            evidence = torch.empty(*shape, EVIDENCE, len(places), dtype=torch.half)
+            for each in replay(self.candidates, shared_outputs(self.model, group), own, delay):
+                theirs = places[each.stretch.predicting.flatten()]
+                for kept, part in [
+                    (logits, each.clustered),
+                    (evidence, each.evidence),
+                    (labels, each.labels),
+                ]:
+                    kept.scatter_(-1, theirs.expand_as(part), part.float().to(kept.dtype))
+            return logits, evidence, labels
 
         delay = str(self.model.manifest.label_delay)
         fixed = [array.tobytes() for array in _without(self.candidates, "gains")]
@@ -135,11 +143,10 @@ class _Replayed(_OfCandidates):
 
     def corrected(self, group: Group, runs: Runs) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """For each run, the candidates' logits, the weighted truth, and the terms in those logits."""
-        (logits, evidence), truth = self.replayed(group), self.weighted_truth(group)
-        gains = self.candidates.gains.float()[..., None, None]
+        (logits, evidence, labels), truth = self.replayed(group), self.weighted_truth(group)
         for _, rows in runs:
-            terms = evidence[..., rows]
-            yield logits[..., rows] + (terms * gains).sum(1), truth[:, rows], terms
+            terms = self.candidates.terms(evidence[..., rows].float(), labels[:, rows])
+            yield self.candidates.corrected(logits[..., rows], terms), truth[:, rows], terms.transpose(1, 2)
 
 
 class GainSteps(_Replayed):
