@@ -40,12 +40,12 @@ JOBS = {
     "`check`, a million rows": ("check million.csv", "check('million.csv')"),
     "`simulate`, 40 people": simulating("small"),
     "The same with a label delay": simulating("small", label_delay=1),
-    "The same with a threshold": simulating("small", specificity=0.9),
+    "The same with a threshold": simulating("small", specificity=0.9, positive="low_mood"),
     "The same with three seeds": simulating("small", seeds=3),
     "The same with secure sums": simulating("small", secure=True),
     "The same as a study of nightly phones": simulating("small", availability="nightly"),
     "`simulate`, 4,600 people, with a delay and a threshold": simulating(
-        "million", label_delay=1, specificity=0.9
+        "million", label_delay=1, specificity=0.9, positive="low_mood"
     ),
     "`simulate`, 25 people of 20,000 rows, with a delay": simulating("long", label_delay=24),
     "`simulate`, 300 features and 8 classes, with a delay": simulating("wide", label_delay=1),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
+from wearfair.model.learner import flattened
 from wearfair.model.model import Model
 from wearfair.model.threshold import decide
 
@@ -43,12 +44,17 @@ class _OneRow(torch.nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.model, self.first, self.stranger = model, model.first_state(), model.first_learned()
+        self.model, self.first, self.features = model, model.first_state(), len(model.manifest.features)
 
     def forward(self, features: Tensor, state: Tensor, *learning: Tensor) -> tuple[Tensor, ...]:
-        learned = self.model.learn(learning[0], learning[2], learning[1]) if learning else self.stranger
+        learned, moment = None, features[:1]
+        if learner := self.model.learner:
+            known, label, earlier, moment = learning
+            learned = learner.learn(
+                learner.learned_from(known, self.features), learner.memo_from(earlier, self.features), label
+            )
         probabilities, cluster, state, memo = self.model.step(
-            features, state + self.first, learned, learning[3] if learning else self.stranger
+            features, state + self.first, learned, moment[None]
         )
         outputs = (
             probabilities,
@@ -56,14 +62,19 @@ class _OneRow(torch.nn.Module):
             cluster,
             state - self.first,
         )
-        return (*outputs, learned, memo) if learning else outputs
+        return (*outputs, flattened(learned), flattened(memo)) if learned and memo else outputs
 
     def example(self) -> tuple[Tensor, ...]:
-        features = torch.zeros(len(self.model.manifest.features), dtype=torch.float64)
+        features, moment = (
+            torch.zeros(self.features, dtype=torch.float64),
+            torch.zeros(1, dtype=torch.float64),
+        )
         memo = self.model.step(
-            features, self.first, self.stranger, moment := torch.zeros(1, dtype=torch.float64)
+            features, self.first, stranger := self.model.first_learned(), moment[None]
         ).memo
-        learning = (self.stranger.clone(), torch.tensor([-1]), memo, moment) if self.model.label_delay else ()
+        learning = (
+            (flattened(stranger), torch.tensor([-1]), flattened(memo), moment) if stranger and memo else ()
+        )
         return features, torch.zeros_like(self.first), *learning
 
 
@@ -71,12 +82,13 @@ def export_onnx(model: Model, path: str | Path) -> None:
     """Write a file that takes one row and the participant's state, and gives what `predict` gives."""
     predictor, manifest, delay = _OneRow(model).eval(), model.manifest, model.label_delay
     inputs, outputs = (INPUTS | LEARNING_INPUTS, OUTPUTS | LEARNING_OUTPUTS) if delay else (INPUTS, OUTPUTS)
-    translations = _translations()
+    translations, example = _translations(), predictor.example()
+    predictor(*example)  # what the model keeps between rows must not first be made while it is traced
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             predictor,
-            predictor.example(),
+            example,
             input_names=list(inputs),
             output_names=list(outputs),
             opset_version=OPSET,

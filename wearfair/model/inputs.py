@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -54,12 +55,17 @@ class Inputs:
 
     def scores(self, features: Tensor) -> Tensor:
         """For `features` [..., features], in the same shape, and NaN where they are."""
+        inner, spans, rises = self._segments
         values = features.flatten(0, -2).T.contiguous()
-        below = (torch.searchsorted(self.knots, values) - 1).clamp(0, self.knots.shape[1] - 2)
-        span = self.knots.diff().clamp(min=1e-30).gather(1, below)
-        along = ((values - self.knots.gather(1, below)) / span).clamp(0, 1).float()
-        scores = self.levels.gather(1, below) + along * self.levels.diff().gather(1, below)
-        return scores.T.contiguous().view(features.shape)
+        below = torch.searchsorted(inner, values)
+        along = ((values - self.knots.gather(1, below)) / spans.gather(1, below)).clamp(0, 1).float()
+        scores = self.levels.gather(1, below).addcmul_(along, rises.gather(1, below))
+        return scores.T.contiguous().view_as(features)
+
+    @cached_property
+    def _segments(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The knots between them, and each one's span and rise."""
+        return self.knots[:, 1:-1].contiguous(), self.knots.diff().clamp(min=1e-30), self.levels.diff()
 
     def advance(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs [people, time, width], scores first, for the rows that follow `state`; and the new state."""
@@ -68,10 +74,11 @@ class Inputs:
             personal_views(self.personal, scores, state) if self.personal else ([scores.nan_to_num()], state)
         )
         if self.standard is not None:
-            views.append(
-                ((features - self.standard[0]) / self.standard[1]).clamp(-REACH, REACH).float().nan_to_num()
-            )
-        return torch.cat([*views, scores[..., self.gaps].isnan().float()], -1), state
+            mean, deviation = self.standard.unbind()
+            views.append(((features - mean) / deviation).clamp(-REACH, REACH).float().nan_to_num())
+        if len(self.gaps):
+            views.append(scores.index_select(-1, self.gaps).isnan().float())
+        return torch.cat(views, -1), state
 
     def encode(self, timelines: Timelines) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
         """Places in `timelines.rows` and their inputs [rows, width], in pieces of bounded size."""

@@ -8,9 +8,10 @@ with *calibrated* probabilities, which don't.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -252,10 +253,9 @@ def filtered(
     return mean.addcmul(gain, truth - corrected), settled.addcmul(gain, spread * information, value=factor)
 
 
+@cache
 def prior_variances(width: int) -> Tensor:
-    variances = torch.full((width, 1), SLOPE_VARIANCE / (width - 1), dtype=torch.float64)
-    variances[0] = OFFSET_VARIANCE
-    return variances
+    return torch.from_numpy(np.r_[OFFSET_VARIANCE, np.full(width - 1, SLOPE_VARIANCE / (width - 1))][:, None])
 
 
 def _ramp(labels: Tensor) -> Tensor:

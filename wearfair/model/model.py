@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
+from torch.nn.functional import pad
 
 from wearfair.data.delay import Delay
 from wearfair.data.missing_codes import Codes
@@ -29,13 +31,13 @@ from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.fisher import fisher
 from wearfair.model.glance import model_glance
 from wearfair.model.inputs import Timelines
-from wearfair.model.learner import Learner, flattened
-from wearfair.model.network import forward
+from wearfair.model.learner import Learned, Learner, Memo
+from wearfair.model.network import Layer, forward
 from wearfair.model.personal import fresh_state, history
 from wearfair.model.replay import SharedOutputs, forecasts
 from wearfair.model.threads import MOST_THREADS, one_thread
 from wearfair.model.threshold import Threshold, decide
-from wearfair.model.trunk import Trunk
+from wearfair.model.trunk import Trunk, probabilities_of
 from wearfair.model.wearer import Wearer
 
 MANIFEST, WEIGHTS = "manifest.json", "weights.safetensors"
@@ -62,7 +64,7 @@ class Step(NamedTuple):
     probabilities: Tensor  # [classes]
     cluster: Tensor  # [1]
     state: Tensor  # with this row in it
-    memo: Tensor  # for `learn`
+    memo: Memo | None  # for the learner, once the row's label is known
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -135,48 +137,44 @@ class Model(Glanced):
         """The personal baseline of a wearer who has no rows yet."""
         return fresh_state(1, len(self.manifest.features), torch.device("cpu"))[0]
 
-    def first_learned(self) -> Tensor:
-        """What is known of a wearer who has given no labels."""
-        return (
-            flattened(self.learner.stranger(len(self.manifest.features))) if self.learner else torch.zeros(0)
-        )
+    def first_learned(self) -> Learned | None:
+        """What a learner knows of a wearer who has given no labels."""
+        return self.learner.stranger(len(self.manifest.features)) if self.learner else None
 
-    def step(self, features: Tensor, state: Tensor, learned: Tensor, moment: Tensor) -> Step:
-        """Predict one row. Only a learner reads its time, the `moment` [1], which may be NaN."""
-        for name, codes in self.manifest.missing.items():
-            here = torch.tensor([feature == name for feature in self.manifest.features])
-            for code in codes:
-                features = features.masked_fill(here & (features == code), torch.nan)
-        inputs, after = self.trunk.inputs.advance(features[None, None], state[None])
-        shared, cluster = self.forward(inputs[0])
+    def step(self, features: Tensor, state: Tensor, learned: Learned | None, moment: Tensor) -> Step:
+        """Predict one row. Only a learner reads its time, the `moment` [1, 1], which may be NaN."""
+        if len(self._missing_codes):
+            features = features.masked_fill((features == self._missing_codes).any(0), torch.nan)
+        row, before = features.view(1, 1, -1), state[None]
+        inputs, after = self.trunk.inputs.advance(row, before)
+        shared, cluster = self.forward(inputs := inputs[0])
         if not self.baseline:
-            return Step(shared[0], cluster, after[0], learned)
-        plain = self.baseline.step(features, state, learned, moment).probabilities[None]
-        outputs = self._mixed(inputs[0, :, : len(features)], shared, plain, history(state)[None])
-        if not self.learner:
-            return Step(outputs.shared[0], cluster, after[0], learned)
-        known = self.learner.learned_from(learned, len(features))
+            return Step(shared[0], cluster, after[0], None)
+        plain, _ = self.baseline.forward(self.baseline.trunk.inputs.advance(row, before)[0][0])
+        outputs = self._mixed(inputs[:, : len(features)], shared, plain, history(state))
+        if not (self.learner and learned):
+            return Step(outputs.shared[0], cluster, after[0], None)
         scores, mixture, fedavg = (part.T.double() for part in outputs)
-        forecast = self.learner.predict(known, scores, mixture, fedavg, self.learner.hours(moment[None]))
-        return Step(
-            forecast.probabilities[:, 0].float(),
-            forecast.membership.argmax(0),
-            after[0],
-            flattened(forecast.memo),
+        own, membership, memo = self.learner.predict(
+            learned, scores, mixture, fedavg, self.learner.hours(moment)
         )
+        return Step(own.view(-1).float(), membership.argmax(0), after[0], memo)
 
-    def learn(self, learned: Tensor, memo: Tensor, label: Tensor) -> Tensor:
-        """Take in the `label` [1] of the row whose step gave `memo`. A label of −1 changes nothing."""
-        assert self.learner
-        features = len(self.manifest.features)
-        known, kept = self.learner.learned_from(learned, features), self.learner.memo_from(memo, features)
-        return flattened(self.learner.learn(known, kept, label))
+    @cached_property
+    def _missing_codes(self) -> Tensor:
+        """[codes, features], padded with NaN."""
+        codes = (self.manifest.missing.get(name, ()) for name in self.manifest.features)
+        return torch.tensor([*zip_longest(*codes, fillvalue=np.nan)], dtype=torch.float64)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The heads' probabilities [rows, classes] and clusters [rows], for `inputs` [rows, width]."""
         output = self.trunk.output(inputs)
         cluster = self.trunk.route(output.descriptors)
-        return self.trunk.probabilities(self.heads, output.hidden, cluster), cluster
+        return probabilities_of(self._layers, output.hidden, cluster), cluster
+
+    @cached_property
+    def _layers(self) -> list[list[Layer]]:
+        return self.trunk.layers(self.heads)
 
     def classify(self, samples: Samples) -> Classified:
         """Each row as `step` would predict it, after its wearer's earlier rows and known labels."""
@@ -207,7 +205,7 @@ class Model(Glanced):
 
     def fisher(self, samples: Samples) -> NDArray[np.float32]:
         """[rows]: the mean Fisher figure of the first cluster's networks, for each row's label."""
-        layers, labels = self.trunk.head.layers(self.heads[0]), torch.from_numpy(samples.y.clip(min=0))
+        layers, labels = self._layers[0], torch.from_numpy(samples.y.clip(min=0))
 
         def figures(rows: Tensor, inputs: Tensor) -> tuple[Tensor]:
             trace = forward(layers, self.trunk.output(inputs).hidden.transpose(0, 1))
@@ -222,9 +220,7 @@ class Model(Glanced):
             else self.share
         )
         own, baseline = own + 1e-9, baseline + 1e-9  # so that every label has a finite loss
-        return SharedOutputs(
-            torch.nn.functional.pad(scores, (1, 0), value=1), (1 - share) * baseline + share * own, baseline
-        )
+        return SharedOutputs(pad(scores, (1, 0), value=1), baseline.lerp(own, share), baseline)
 
     def _by_row(
         self, samples: Samples, compute: Callable[[Tensor, Tensor], Sequence[Tensor]]

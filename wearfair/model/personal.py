@@ -15,6 +15,7 @@ PRIOR_ROWS = 5
 MEMORY = 0.6
 """How much of a row's weight in the recent averages is left one row later."""
 _FAR = 1e4
+_PARTS = [STATE.index(name) for name in ("recent_count", "high", "last")]
 
 
 def fresh_state(people: int, features: int, device: torch.device) -> Tensor:
@@ -25,8 +26,8 @@ def fresh_state(people: int, features: int, device: torch.device) -> Tensor:
 
 
 def history(state: Tensor) -> Tensor:
-    """How many rows a wearer's `state` has taken in, each counted by its share of the features."""
-    return state[STATE.index("count")].mean()
+    """[1]: how many rows a wearer's `state` has taken in, each counted by its share of the features."""
+    return state[STATE.index("count")].mean(0, keepdim=True)
 
 
 def personal_views(names: Sequence[str], scores: Tensor, state: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -34,39 +35,34 @@ def personal_views(names: Sequence[str], scores: Tensor, state: Tensor) -> tuple
 
     Scores are NaN where missing. No view depends on a later row, or on another person.
     """
-    seen, score = (~scores.isnan()).float(), scores.nan_to_num()
-    before = dict(zip(STATE, state[:, :, None].unbind(1), strict=True))
+    seen, score = scores.eq(scores).float(), scores.nan_to_num()
+    sums, recent, bounds, last = state[:, :, None].tensor_split(_PARTS, 1)
 
-    count, total, squares = (
-        before[name] + values.double().cumsum(1)
-        for name, values in [("count", seen), ("sum", score), ("squares", score * score)]
-    )
-    weight = count.float() + PRIOR_ROWS
-    mean = total.float() / weight
-    variance = (squares.float() + PRIOR_ROWS) / weight - mean * mean
+    sums = torch.stack([seen, score, score * score], 1).cumsum(2, dtype=torch.float64).add_(sums)
+    count, total, squares = sums.float().unbind(1)
+    weight = count + PRIOR_ROWS
+    mean = total / weight
+    variance = ((squares + PRIOR_ROWS) / weight).addcmul_(mean, mean, value=-1)
 
-    previous = torch.cat([before["last"].float(), score[:, :-1]], 1)
-    change = (score - previous).abs() * seen * (count > 1)
-    recent_count, recent_sum, recent_change = (
-        _fading_sum(before[name].float(), values)
-        for name, values in [("recent_count", seen), ("recent_sum", score), ("recent_change", change)]
-    )
+    previous = torch.cat([last[:, 0].float(), score[:, :-1]], 1)
+    change = (score - previous).abs_() * seen * (count - seen).sign_()
+    recent = _fading_sums(recent.float(), torch.stack([seen, score, change], 1))
+    recent_count, recent_sum, recent_change = recent.unbind(1)
     recent_weight = recent_count + 1e-3
 
     views = {
         "score": score,
-        "deviation": (score - mean) / (variance + 0.05).sqrt() * seen,
-        "jitter": (recent_change / recent_weight).sqrt() * 2 - 1,
-        "departure": (score - recent_sum / recent_weight) * seen,
+        "deviation": (score - mean) / (variance + 0.05).sqrt_() * seen,
+        "jitter": torch.rsub((recent_change / recent_weight).sqrt_(), -1, alpha=-2),
+        "departure": score.addcdiv(recent_sum, recent_weight, value=-1) * seen,
     }
-    high, low = before["high"], before["low"]
     if names == FIRST_VIEWS:
-        high = _running_maximum(high.float(), score - (1 - seen) * _FAR)
-        low = -_running_maximum(-low.float(), -score - (1 - seen) * _FAR)
+        high = _running_maximum(bounds[:, 0].float(), score - (1 - seen) * _FAR)
+        low = -_running_maximum(-bounds[:, 1].float(), -score - (1 - seen) * _FAR)
         views |= {"below_high": (high - score) * seen, "above_low": (score - low) * seen}
-        views["spread"] = variance.clamp(min=0).sqrt() - 1
-    after = [count, total, squares, recent_count, recent_sum, recent_change, high, low, score]
-    return [views[name] for name in names], torch.stack([values[:, -1].double() for values in after], 1)
+        views["spread"], bounds = variance.clamp(min=0).sqrt() - 1, torch.stack([high, low], 1)
+    after = [part.select(2, -1).double() for part in (sums, recent, bounds, score[:, None])]
+    return [views[name] for name in names], torch.cat(after, 1)
 
 
 def _running_maximum(before: Tensor, values: Tensor) -> Tensor:
@@ -77,10 +73,11 @@ def _running_maximum(before: Tensor, values: Tensor) -> Tensor:
     return values
 
 
-def _fading_sum(before: Tensor, values: Tensor) -> Tensor:
+def _fading_sums(before: Tensor, values: Tensor) -> Tensor:
     """total[t] = values[t] + MEMORY · total[t − 1], by doubling. Weights round to zero past 32 rows."""
-    total = torch.cat([before, values], 1)
+    total = torch.cat([before, values], 2)
     for reach in (1, 2, 4, 8, 16):
-        if reach < total.shape[1]:
-            total[:, reach:] += total[:, :-reach] * MEMORY**reach
-    return total[:, 1:]
+        if reach < total.shape[2]:
+            later = total[:, :, reach:].add(total[:, :, :-reach], alpha=MEMORY**reach)
+            total = torch.cat([total[:, :, :reach], later], 2)
+    return total[:, :, 1:]

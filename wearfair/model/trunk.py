@@ -1,7 +1,7 @@
 """The part of a model that stays fixed while its heads are trained, and that all clusters share."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from wearfair.model.encoder_network import Encoder, EncoderNetwork
 from wearfair.model.inputs import Inputs
-from wearfair.model.network import Network, forward
+from wearfair.model.network import Layer, Network, forward
 from wearfair.model.personal import FIRST_VIEWS, VIEWS
 from wearfair.model.router import Router, describe
 
@@ -56,23 +56,24 @@ class Trunk:
         """For `inputs` [rows, width]."""
         if self.pretrained is None:
             return TrunkOutput(inputs[:, None], inputs[:, None, :0], inputs[:, :0])
-        layers = self.network.layers(self.pretrained)
+        layers = self._pretrained_layers
         trace = forward(layers, inputs[None])
         hidden = trace.activations[self.frozen].transpose(0, 1) if self.frozen else inputs[:, None]
         return TrunkOutput(hidden, trace.logits.transpose(0, 1), describe(layers, trace, self.encoder_depth))
+
+    @cached_property
+    def _pretrained_layers(self) -> list[Layer]:
+        assert self.pretrained is not None
+        return self.network.layers(self.pretrained)
 
     def route(self, descriptors: Tensor) -> Tensor:
         if self.router:
             return self.router.route(descriptors)
         return torch.zeros(len(descriptors), dtype=torch.int64, device=descriptors.device)
 
-    def probabilities(self, heads: Tensor, hidden: Tensor, cluster: Tensor) -> Tensor:
-        """[rows, classes]: the members' mean, from the row's own one of `heads` [clusters, members, size]."""
-        members = hidden.float().transpose(0, 1)
-        own, *others = (forward(self.head.layers(head), members).logits for head in heads.unbind())
-        for number, logits in enumerate(others, 1):
-            own = torch.where((cluster == number)[:, None], logits, own)
-        return own.mT.softmax(1).mean(0).T
+    def layers(self, heads: Tensor) -> list[list[Layer]]:
+        """Of each cluster, from `heads` [clusters, members, size]."""
+        return [self.head.layers(head) for head in heads.unbind()]
 
     @cached_property
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -127,3 +128,12 @@ class Trunk:
             (both if name in routing else output).update(f"{name}{array.shape}".encode() + array.tobytes())
         both.update(output.digest())
         return {"output": output.hexdigest(), "routing": both.hexdigest()}
+
+
+def probabilities_of(heads: Sequence[Sequence[Layer]], hidden: Tensor, cluster: Tensor) -> Tensor:
+    """[rows, classes]: the members' mean, from the row's own one of the clusters' `heads`."""
+    members = hidden.float().transpose(0, 1)
+    own, *others = (forward(head, members).logits for head in heads)
+    for number, logits in enumerate(others, 1):
+        own = torch.where((cluster == number)[:, None], logits, own)
+    return own.mT.softmax(1).mean(0).T

@@ -1,6 +1,7 @@
 """One person's use of a model, a row at a time."""
 
 import json
+import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ import polars as pl
 import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
 from wearfair.data.delay import length
 from wearfair.data.samples import as_numbers, is_clocked
@@ -20,6 +20,7 @@ from wearfair.data.times import machine_time, parse_times
 from wearfair.data.values import CellError, listed, name_key, value_key
 from wearfair.errors import UserError
 from wearfair.files import write_atomically
+from wearfair.model.learner import Memo, flattened
 from wearfair.model.threshold import decide
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class _Waiting:
     """A row that has been predicted, and whose label has not been taken in."""
 
     moment: float
-    memo: Tensor
+    memo: Memo
     label: int = -1
 
 
@@ -61,17 +62,17 @@ class Wearer:
     def predict(self, row: Mapping[str, Any]) -> Prediction:
         """`row` has the model's features, None where missing, and its time. Its label is not read."""
         manifest, row = self._model.manifest, dict(row)
-        features = torch.tensor([_number(row, name) for name in manifest.features], dtype=torch.float64)
+        features = torch.from_numpy(np.array([_number(row, name) for name in manifest.features]))
         time = _field(row, self._columns.time, None) if self._model.label_delay else None
         moment = None if time is None else self._advance_to(time)
         probabilities, cluster, self._state, memo = self._model.step(
             features,
             self._state,
             self._learned,
-            torch.tensor([np.nan if moment is None else moment], dtype=torch.float64),
+            torch.full((1, 1), np.nan if moment is None else moment, dtype=torch.float64),
         )
         self._untimed = moment is None
-        if moment is not None:
+        if moment is not None and memo:
             self._in_flight.append(_Waiting(moment, memo))
         chances = dict(zip(manifest.classes, probabilities.tolist(), strict=True))
         return Prediction(
@@ -94,8 +95,11 @@ class Wearer:
     def save(self, path: str | Path) -> None:
         """`model.wearer(path)` goes on from here. The file sums up one person's data, so it is private."""
         rows = [*self._overdue, *self._in_flight]
-        tensors = {"state": self._state, "learned": self._learned}
-        tensors |= {"memos": torch.stack([row.memo for row in rows])} if rows else {}
+        tensors = {
+            "state": self._state,
+            "learned": flattened(self._learned) if self._learned else torch.zeros(0),
+        }
+        tensors |= {"memos": torch.stack([flattened(row.memo) for row in rows])} if rows else {}
         about = {
             "format_version": FORMAT,
             "model": self._model.digest,
@@ -118,14 +122,17 @@ class Wearer:
             raise UserError(
                 f"{path} was saved with another model. Start a new wearer, and give it the earlier rows."
             )
-        self._state, self._learned = tensors["state"], tensors["learned"]
         overdue, self._latest, self._untimed = json.loads(about["progress"])
-        rows = [
-            _Waiting(moment, memo, label)
-            for (moment, label), memo in zip(json.loads(about["rows"]), tensors.get("memos", ()), strict=True)
-        ]
-        self._overdue.extend(rows[:overdue])
-        self._in_flight.extend(rows[overdue:])
+        self._state, features = tensors["state"], len(self._model.manifest.features)
+        if learner := self._model.learner:
+            self._learned = learner.learned_from(tensors["learned"], features)
+            waiting = zip(json.loads(about["rows"]), tensors.get("memos", ()), strict=True)
+            rows = [
+                _Waiting(moment, learner.memo_from(memo, features), label)
+                for (moment, label), memo in waiting
+            ]
+            self._overdue.extend(rows[:overdue])
+            self._in_flight.extend(rows[overdue:])
 
     def _advance_to(self, time: object) -> float:
         """Take in every label that is known by `time`, and give that as a number."""
@@ -145,8 +152,10 @@ class Wearer:
             and oldest.moment < moment
         ):
             (known if oldest.label >= 0 else self._overdue).append(self._in_flight.popleft())
+        assert self._model.learner
+        assert self._learned
         for row in known:
-            self._learned = self._model.learn(self._learned, row.memo, torch.tensor([row.label]))
+            self._learned = self._model.learner.learn(self._learned, row.memo, torch.full((1,), row.label))
         return moment
 
     def _row_at(self, time: object) -> _Waiting:
@@ -185,7 +194,7 @@ def _number(row: dict[str, Any], name: str) -> float:
         number = np.nan if value in (None, "") else float(value)
     except (TypeError, ValueError):
         raise UserError(f"The row's {name!r} is {value!r}, which is not a number.") from None
-    if np.isinf(number):
+    if math.isinf(number):
         raise UserError(f"The row's {name!r} is infinite. Give None where a value is missing.")
     return number
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wearfair.model.trunk import probabilities_of
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
@@ -150,18 +151,18 @@ class Confusion(ClusterTask):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         hidden, routing = self.output(group).hidden, self.routed(group)
+        candidates = [routing.trunk.layers(heads) for heads in group.tensor(self.candidates).float()]
         clusters, _, classes, _ = self.shape
         for people, rows in group.chunks(per_row=hidden.shape[2], per_participant=clusters * classes**2):
-            cluster = routing.cluster[rows]
-            pieces = torch.split(hidden[rows], 8192), torch.split(cluster, 8192)
-            counts = []
-            for heads in group.tensor(self.candidates).float():
-                probabilities = torch.cat(
-                    [routing.trunk.probabilities(heads, *piece) for piece in zip(*pieces, strict=True)]
+            cluster, counts = routing.cluster[rows], []
+            pieces = list(
+                zip(torch.split(hidden[rows].float(), 2048), torch.split(cluster, 2048), strict=True)
+            )
+            row = (cluster * classes + group.labels[rows].clamp(min=0)) * classes
+            for heads in candidates:
+                predicted = torch.cat([probabilities_of(heads, *piece).max(1).indices for piece in pieces])
+                tally = group.tally(
+                    people, rows, row + predicted, clusters * classes**2, routing.usable[rows]
                 )
-                cell = (cluster * classes + group.labels[rows].clamp(min=0)) * classes + probabilities.argmax(
-                    1
-                )
-                tally = group.tally(people, rows, cell, clusters * classes**2, routing.usable[rows])
                 counts.append(tally.view(-1, clusters, classes, classes))
             yield torch.stack(counts, 2) * group.discounts(self.most_rows)[people].view(-1, 1, 1, 1, 1)
