@@ -82,11 +82,10 @@ class Encoder:
 
 @dataclass(frozen=True, eq=False)
 class EncoderLayer(Layer):
-    """Its weight is [stack, size, 1], and its bias is empty."""
+    """Its weight is [stack, size, 1], its bias is empty, and no ReLU follows it."""
 
     encoder: Encoder
     width: int
-    rectified = False
 
     def __iter__(self) -> Iterator[Tensor]:
         yield self.weight
@@ -104,6 +103,7 @@ class EncoderLayer(Layer):
             return runner.train(weights, fixed, rows)
 
     def squared_gradients(self, inputs: Tensor, error: Tensor) -> Tensor:
+        """[stack, rows]: the squared norm of each row's gradient, where that in its outputs is `error`."""
         if not inputs.shape[1]:
             return inputs.new_empty(inputs.shape[:2])
         runner, weights = self.encoder.runner(), self.encoder.weights(self.weight[..., 0])

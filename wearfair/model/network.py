@@ -3,36 +3,29 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from wearfair.model.products import squared_norm
+from wearfair.model.products import product
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
     weight: Tensor  # [stack, in, out]
     bias: Tensor  # [stack, 1, out]
-    rectified: ClassVar[bool] = True
-    """Whether a ReLU follows it, where it is not the last."""
 
     def __iter__(self) -> Iterator[Tensor]:
         yield from (self.weight, self.bias)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
+        if self.weight.requires_grad:  # gradients that are laid out crosswise would cost more than is saved
+            return torch.baddbmm(self.bias, inputs, self.weight)
+        return product(inputs, self.weight, self.bias)
 
     def activate(self, inputs: Tensor) -> Tensor:
         return self(inputs).relu_()
-
-    def squared_gradients(self, inputs: Tensor, error: Tensor) -> Tensor:
-        """[stack, rows]: the squared norm of each row's gradient, where that in its outputs is `error`.
-
-        The gradient is the outer product of the input, with a 1 for the bias, and the error: none is formed.
-        """
-        return squared_norm(error) * (squared_norm(inputs) + 1)
 
 
 class Trace(NamedTuple):

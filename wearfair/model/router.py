@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from wearfair.model.encoder_network import EncoderLayer
 from wearfair.model.fisher import fisher
 from wearfair.model.network import Layer, Trace, cross_entropy
 
@@ -19,7 +20,7 @@ def describe(layers: Sequence[Layer], trace: Trace, encoder_depth: int) -> Tenso
     Fisher figure leaves out a user's own encoder, so that a prediction needs no backward pass through that.
     """
     predicted = trace.logits.softmax(-1).mean(0).argmax(-1).expand(len(trace.logits), -1)
-    first = 0 if layers[0].rectified else 1
+    first = int(isinstance(layers[0], EncoderLayer))
     loss = cross_entropy(trace.logits, predicted)
     penalty = fisher(layers[first:], Trace(trace.activations[first:], trace.logits), predicted)
     behaviour = torch.stack([loss.mean(0), penalty.mean(0).log1p()], 1)
