@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -61,6 +62,7 @@ def trainer_for(cohort, settings, engine, *, flare):
     """Rounds go through the real strategy code, federation, Flower messages and ClientApp."""
     fold = Fold(0, dict.fromkeys(cohort.samples.participants, "training"), 5)
     with engine.grid(cohort, fold, settings) as grid:
+        wait(getattr(grid, "handovers", {}).values())  # as the peers' workers are up before they are timed
         job = fold_job(grid, cohort, fold, settings, lambda event: None)
         trunk = new_trunk(job)
         yield Trainer(job, "benchmark", trunk, pretraining_objective(job, trunk) if flare else Objective())
@@ -79,9 +81,9 @@ def windows_cohort(sizes, first=0):
     return replace(cohort, manifest=Manifest(features=names, classes=cohort.manifest.classes))
 
 
-def ours(settings, threads, rounds, *, flare=False, make=cohort_of):
+def ours(settings, cores, rounds, *, flare=False, make=cohort_of):
     cohort, unseen = make([work.ROWS] * work.PARTICIPANTS), make([2000], first=work.PARTICIPANTS).samples
-    with trainer_for(cohort, settings, Engine(threads=threads), flare=flare) as trainer:
+    with trainer_for(cohort, settings, Engine(cores=cores), flare=flare) as trainer:
         seconds = median_round(trainer, rounds)
     predicted = Model(cohort.manifest, trainer.trunk, trainer.heads).classify(unseen).probabilities.argmax(1)
     return {"seconds": seconds, "accuracy": (predicted == unseen.y).mean()}
@@ -99,7 +101,7 @@ def with_our_network(options, cores, rounds):
     plain = SAME_WORK.but(**PLAIN_INPUTS)
     results = {
         "wearfair FedAvg": ours(plain, cores, rounds),
-        "wearfair FedAvg, one thread": ours(plain, 1, rounds),
+        "wearfair FedAvg, one core": ours(plain, 1, rounds),
         "wearfair Flare, the same inputs": ours(plain, cores, rounds, flare=True),
         "wearfair Flare, personal inputs": ours(SAME_WORK, cores, rounds, flare=True),
         "wearfair FedAvg, default settings": ours(Settings().but(**PLAIN_INPUTS), cores, rounds),
@@ -116,7 +118,7 @@ def with_a_cnn(options, cores, rounds):
     settings = SAME_WORK.but(network={"encoder": register_encoder(work.encoder), "classifier": ()})
     results = {
         "wearfair FedAvg": ours(settings, cores, rounds, make=windows_cohort),
-        "wearfair FedAvg, one thread": ours(settings, 1, rounds, make=windows_cohort),
+        "wearfair FedAvg, one core": ours(settings, 1, rounds, make=windows_cohort),
         "wearfair Flare": ours(settings, cores, rounds, flare=True, make=windows_cohort),
     }
     if options.pfl_python:

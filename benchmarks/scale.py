@@ -73,4 +73,4 @@ if __name__ == "__main__":
     parser.add_argument("--participants", type=int, default=10_000)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
-    measures[options.measure](Engine(device=options.device, threads=os.cpu_count()), options.participants)
+    measures[options.measure](Engine(device=options.device, cores=os.cpu_count()), options.participants)

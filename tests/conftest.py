@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def two_cores(monkeypatch):
-    """Folds then go to a worker too, and a lone fold is shared between threads."""
+    """Folds then go to a worker too, and so does a part of a lone fold that is large enough."""
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
 
 

@@ -171,7 +171,7 @@ def test_a_cnn_goes_through_every_stage_and_is_saved_and_exported(quick, tmp_pat
     assert np.array([*exported(model, rows, tmp_path / "cnn.onnx")]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick, two_cores):
+def test_dropout_repeats_with_the_seed_and_masks_change_nothing(quick):
     table, settings = waves(rows=6), quick.but(training={"rounds": 3}, flare={"adaptation_rounds": 1})
     before = torch.get_rng_state()
     first, again = (wearfair.simulate(table, encoder=Cnn, config=settings).model for _ in range(2))

@@ -12,6 +12,7 @@ from wearfair.garbage import collect_seldom
 def on_two_nodes():
     from wearfair.model.losses import LOSSES
     from wearfair.settings import Settings
+    from wearfair.simulation import engine
     from wearfair.simulation.cohort import load_cohort
     from wearfair.simulation.engine import Engine, fold_job, train_fold
     from wearfair.simulation.folds import make_folds
@@ -52,7 +53,8 @@ def on_two_nodes():
             remote = Flare(fold_job(grid, cohort, fold, settings, kill_in_round_three)).fit()
             after = workers()
         ray.shutdown()
-    local = train_fold(cohort, fold, settings, Engine(threads=2), lambda event: None).model
+    engine.SHARD_PARTICIPANTS = 1
+    local = train_fold(cohort, fold, settings, Engine(cores=2), lambda event: None).model
     print(
         json.dumps({"before": before, "after": after, "gap": float((remote.heads - local.heads).abs().max())})
     )
@@ -68,7 +70,7 @@ def test_two_nodes_and_a_killed_worker_give_the_local_result():
     assert len(set(nodes)) == 2
     assert held == (8, 8)
     assert [worker[0] in pids for worker in result["after"]] == [False, True]
-    assert result["gap"] == 0  # two threads share the participants as two workers do
+    assert result["gap"] == 0  # two cores share the participants as Ray's two workers do
 
 
 if __name__ == "__main__":

@@ -1,3 +1,7 @@
+import os
+import signal
+from contextlib import closing
+
 import pytest
 import torch
 
@@ -5,7 +9,10 @@ import wearfair
 from wearfair.client.node import Node
 from wearfair.simulation.cohort import load_cohort
 from wearfair.simulation.folds import make_folds
-from wearfair.simulation.grid import LocalGrid, ThreadedGrid
+from wearfair.simulation.grid import LocalGrid
+from wearfair.simulation.shards import Shard
+from wearfair.simulation.worker_grid import WorkerGrid
+from wearfair.simulation.workers import as_a_command, started
 from wearfair.strategies.flare import Flare
 from wearfair.strategies.job import Job
 from wearfair.sums.federation import Federation, Rules
@@ -27,16 +34,32 @@ def fit(grid, cohort, settings, journal=None, listener=lambda event: None):
     return Flare(job).start(grid).arrays["heads"].numpy()
 
 
-@pytest.mark.parametrize("grid", [LocalGrid, ThreadedGrid])
-def test_a_node_for_each_participant_gives_what_one_for_all_does(grid, cohort, roles, quick):
+def test_a_node_for_each_participant_gives_what_one_for_all_does(cohort, roles, quick):
     settings = quick.but(training={"rounds": 4}, flare={"adaptation_rounds": 2, "acceptance": "always"})
     together = fit(LocalGrid([Node(cohort.samples, roles, secret=bytes(4))]), cohort, settings)
     apart = fit(
-        grid([Node(cohort.samples.select([name]), roles, secret=bytes(4)) for name in roles]),
+        LocalGrid([Node(cohort.samples.select([name]), roles, secret=bytes(4)) for name in roles]),
         cohort,
         settings,
     )
     assert apart == pytest.approx(together, abs=5e-3)  # Adam enlarges the rounding of the smallest changes
+
+
+def test_a_shared_fold_gives_one_model_wherever_its_nodes_are_answered(cohort, roles, quick):
+    shards = [*Shard(cohort.samples, roles, 1, "cpu", None, 0).divided(2)]
+    here = fit(LocalGrid([shard.node(shard.samples) for shard in shards]), cohort, quick)
+    with as_a_command(), closing(WorkerGrid(shards)) as grid:
+        [worker], [handover] = started(2), grid.handovers.values()
+        handover.result(timeout=120)
+        assert (fit(grid, cohort, quick) == here).all()
+        assert grid.handovers, "the worker failed"
+
+        def kill(event):
+            if event.event == "round" and (event.stage, event.round) == ("pretraining", 3):
+                os.kill(worker.submit(os.getpid).result(), signal.SIGKILL)
+
+        assert (fit(grid, cohort, quick, listener=kill) == here).all()
+        assert not grid.handovers
 
 
 @pytest.mark.parametrize("cores", ["1", "2"])

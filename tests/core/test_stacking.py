@@ -9,7 +9,7 @@ import torch
 from wearfair.client.contribution import contribute
 from wearfair.client.node import Node
 from wearfair.simulation.cohort import load_cohort
-from wearfair.simulation.shards import Shard, divide
+from wearfair.simulation.shards import Shard
 from wearfair.strategies.flare.pretraining import pretraining_objective
 from wearfair.strategies.training import Trainer, new_trunk
 from wearfair.sums.task import Request
@@ -62,7 +62,7 @@ def test_a_sample_hears_everyone_alike_whoever_shares_a_node(make_table):
     shard = Shard(samples, roles, 1, "cpu", None, 0, sampled=0.25)
 
     def heard(parts, round):
-        groups = (shard.node(samples, part).group("training") for part in divide(samples, roles, parts))
+        groups = (part.node(part.samples).group("training") for part in shard.divided(parts))
         return {group.participants[place] for group in groups for place in group.taking_part(round)}
 
     rounds = [heard(1, number) for number in range(1, 5)]

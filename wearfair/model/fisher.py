@@ -43,9 +43,8 @@ class _Dense(torch.autograd.Function):
         for weight, below in zip(weights[::-1], inputs[::-1], strict=False):
             passes.insert(0, below.sign())  # 1 where a ReLU passes the error back, and else 0
             errors.insert(0, errors[0].bmm(weight.mT).mul_(passes[0]))
-        norms = torch.stack([(each * each).sum(-1) for each in (*inputs, *errors)]).view(
-            2, -1, *error.shape[:2]
-        )
+        squares = [(each * each).sum(-1) for each in (*inputs, *errors)]
+        norms = torch.stack(squares).view(2, len(inputs), *error.shape[:2])
         norms[0] += 1
         context.set_materialize_grads(False)
         context.save_for_backward(norms, *inputs, *errors, *weights, *passes)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from wearfair.model.personal import fresh_state, personal_views
 
@@ -17,7 +18,7 @@ REACH = 10.0
 """Standardised features are held within this many deviations."""
 _TINY = 1e-12
 _STRETCH = 512
-"""The most rows of one participant that are encoded at once."""
+"""A participant's rows are encoded so many at once, or more where a piece has room."""
 
 
 def magnitude(values: Tensor) -> Tensor:
@@ -67,9 +68,9 @@ class Inputs:
         """The knots between them, and each one's span and rise."""
         return self.knots[:, 1:-1].contiguous(), self.knots.diff().clamp(min=1e-30), self.levels.diff()
 
-    def advance(self, features: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def advance(self, features: Tensor, state: Tensor, scores: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Inputs [people, time, width], scores first, for the rows that follow `state`; and the new state."""
-        scores = self.scores(features)
+        scores = self.scores(features) if scores is None else scores
         views, state = (
             personal_views(self.personal, scores, state) if self.personal else ([scores.nan_to_num()], state)
         )
@@ -80,25 +81,45 @@ class Inputs:
             views.append(scores.index_select(-1, self.gaps).isnan().float())
         return torch.cat(views, -1), state
 
-    def encode(self, timelines: Timelines) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
-        """Places in `timelines.rows` and their inputs [rows, width], in pieces of bounded size."""
+    def encode(
+        self, timelines: Timelines, scores: Tensor | None = None, wanted: NDArray[np.bool_] | None = None
+    ) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
+        """Places in `timelines.rows`, or only the `wanted`, and their inputs [rows, width], in small pieces.
+
+        Whoever encodes the same features again and again gives the `scores` of those.
+        """
         features, rows, starts = timelines
         device, lengths = self.knots.device, np.diff(starts)
-        room = (1 << 17 if device.type == "cpu" else 1 << 26) // len(self.knots)
         queue = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
         while len(queue):
             # People of like length go together, so that little of a piece is padding.
             longest = int(lengths[queue[0]])
-            people = queue[: max(1, room // min(longest, _STRETCH))]
+            people = queue[: max(1, self._room // min(longest, _STRETCH))]
             people = people[2 * lengths[people] >= longest]
-            queue = queue[len(people) :]
+            queue, stretch = queue[len(people) :], max(_STRETCH, self._room // len(people))
             state = fresh_state(len(people), len(self.knots), device)
-            for first in range(0, longest, _STRETCH):
-                places = starts[people, None] + np.arange(first, min(first + _STRETCH, longest))
-                real = np.flatnonzero(places < starts[people + 1, None])
-                piece = torch.from_numpy(features[rows.take(places, mode="clip")]).to(device)
-                inputs, state = self.advance(piece, state)
+            for first in range(0, longest, stretch):
+                places = starts[people, None] + np.arange(first, min(first + stretch, longest))
+                real, theirs = places < starts[people + 1, None], rows.take(places, mode="clip")
+                kept = np.flatnonzero(real if wanted is None else real & wanted.take(places, mode="clip"))
+                known = None if scores is None else embedding(torch.from_numpy(theirs).to(device), scores)
+                piece = torch.from_numpy(features.take(theirs, 0)).to(device)
+                inputs, state = self.advance(piece, state, known)
                 yield (
-                    places.flat[real],
-                    inputs.flatten(0, 1).index_select(0, torch.from_numpy(real).to(device)),
+                    places.take(kept),
+                    inputs.flatten(0, 1).index_select(0, torch.from_numpy(kept).to(device)),
                 )
+
+    def scores_of(self, timelines: Timelines) -> Tensor:
+        """In the shape of `timelines.features`, but filled only at its rows."""
+        features, rows, _ = timelines
+        scores = self.levels.new_empty(features.shape)
+        for first in range(0, len(rows), self._room):
+            piece = torch.from_numpy(features.take(theirs := rows[first : first + self._room], 0))
+            scores[theirs] = self.scores(piece.to(scores.device))
+        return scores
+
+    @property
+    def _room(self) -> int:
+        """The rows of a piece."""
+        return max(1, (1 << 16 if self.knots.device.type == "cpu" else 1 << 26) // len(self.knots))

@@ -32,7 +32,7 @@ from wearfair.model.fisher import fisher
 from wearfair.model.glance import model_glance
 from wearfair.model.inputs import Timelines
 from wearfair.model.learner import Learned, Learner, Memo
-from wearfair.model.network import Layer, forward
+from wearfair.model.network import CACHED_ROWS, Layer, forward
 from wearfair.model.personal import fresh_state, history
 from wearfair.model.replay import SharedOutputs, forecasts
 from wearfair.model.threads import MOST_THREADS, one_thread
@@ -238,8 +238,11 @@ class Model(Glanced):
                 everyone._replace(starts=everyone.starts[first : last + 1])
             ):
                 rows = torch.from_numpy(samples.order[places])
-                for result, part in zip(results, compute(rows, inputs), strict=True):
-                    result[rows] = part
+                for some, piece in zip(
+                    torch.split(rows, CACHED_ROWS), torch.split(inputs, CACHED_ROWS), strict=True
+                ):
+                    for result, part in zip(results, compute(some, piece), strict=True):
+                        result.index_copy_(0, some, part)
 
         threads = min(torch.get_num_threads(), MOST_THREADS, 1 + len(samples.x) // 20_000)
         cuts = np.searchsorted(everyone.starts, np.linspace(0, len(samples.x), threads + 1))

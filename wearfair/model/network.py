@@ -10,6 +10,9 @@ from torch import Tensor
 
 from wearfair.model.products import product
 
+CACHED_ROWS = 1024
+"""So many at a time stay in the processor's cache on their way through an ensemble."""
+
 
 @dataclass(frozen=True, eq=False)
 class Layer:

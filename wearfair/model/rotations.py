@@ -6,7 +6,6 @@ Otherwise the personal baseline counts rows, and a model learns a laboratory's f
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -33,9 +32,10 @@ def training_inputs(
     place = np.arange(len(rows)) - starts[owner]
     phase = uniform(keys, 1, 1)[:, 0]
     drawn = (uniform(keys[owner] ^ place.astype(np.uint64), 2, 1)[:, 0] * ROTATIONS).astype(int)
+    scores = inputs.scores_of(timelines)
     for rotation in range(ROTATIONS):
         first = ((phase + rotation) / ROTATIONS * lengths).astype(int)
         source = starts[owner] + (place + first[owner]) % lengths[owner]
-        for places, piece in inputs.encode(Timelines(features, rows[source], starts)):
-            kept = drawn[source[places]] == rotation
-            yield source[places][kept], piece[torch.from_numpy(kept).to(piece.device)]
+        rotated = Timelines(features, rows[source], starts)
+        for places, piece in inputs.encode(rotated, scores, drawn[source] == rotation):
+            yield source[places], piece

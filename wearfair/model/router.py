@@ -51,5 +51,7 @@ class Router:
 
     def route(self, descriptors: Tensor) -> Tensor:
         """[rows]: the cluster of the prototype nearest to each of `descriptors` [rows, descriptor]."""
-        nearness = self.standardise(descriptors) @ self.prototypes.T - self.prototypes.square().sum(1) / 2
+        nearness = torch.addmm(
+            self.prototypes.square().sum(1) / -2, self.standardise(descriptors), self.prototypes.T
+        )
         return self.cluster[nearness.argmax(1)]

@@ -50,7 +50,6 @@ def step(leaves: Sequence[Tensor], loss: Tensor, rate: float, shared: SharedLaye
     with torch.no_grad():
         norms = [vector_norm(gradient.flatten(1), dim=1) for gradient in gradients[: len(leaves)]]
         norms += [shared.gradient_norm(gradients[-1])] if shared else []
-        # Few calls, because each hands the interpreter over to the other threads and waits to get it back.
         norm = vector_norm(torch.stack(norms, 1), dim=1)
         rates = (GRADIENT_CAP / norm).clamp_(max=1).mul_(-rate).view(-1, 1, 1)
         if shared:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Literal
 
-import numpy as np
 import torch
 from flwr.app import Context, RecordDict
 from flwr.serverapp import Grid
@@ -20,10 +19,10 @@ from wearfair.settings import Settings
 from wearfair.simulation.checkpoints import CheckpointAudit
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
-from wearfair.simulation.grid import ThreadedGrid
 from wearfair.simulation.pooling import pool_for
 from wearfair.simulation.ray_grid import RayGrid, capacity
-from wearfair.simulation.shards import Shard, divide
+from wearfair.simulation.shards import Shard
+from wearfair.simulation.worker_grid import WorkerGrid
 from wearfair.strategies import strategy_named
 from wearfair.strategies.base import SumStrategy
 from wearfair.strategies.job import Job
@@ -32,6 +31,9 @@ from wearfair.sums.federation import Federation, Rules
 from wearfair.sums.journal import Journal
 from wearfair.sums.ledger import Ledger
 
+SHARD_PARTICIPANTS, SHARD_VALUES, MOST_SHARDS = 40, 500_000, 8
+"""A core of its own pays for so many training participants, or so many feature values."""
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -39,8 +41,8 @@ class Engine:
 
     name: Literal["local", "ray"] = "local"
     device: str = "cpu"
-    threads: int = 1
-    """The cores that the local engine may use for one fold."""
+    cores: int = 1
+    """How many the local engine may use for one fold."""
 
     def __post_init__(self) -> None:
         if self.name not in ("local", "ray"):
@@ -57,28 +59,22 @@ class Engine:
     @contextmanager
     def grid(self, cohort: Cohort, fold: Fold, settings: Settings) -> Iterator[Grid]:
         """Nodes get neither attributes nor a role for held-out participants, so no task can read those."""
-        # Once glibc has freed a block this large, it keeps smaller ones, which spares rounds page faults.
-        np.empty(30 << 20, np.uint8)
         roles = {name: role for name, role in fold.roles.items() if role != "held_out"}
         minimum = fold.minimum if settings.privacy.secure else None
         sampled = (_sample(fold, settings) or math.inf) / len(fold.members("training"))
         whole = Shard(cohort.samples, roles, 1, self.device, minimum, settings.seed, sampled=sampled)
-        if self.name == "ray":
-            shards = (
-                replace(
-                    whole, samples=cohort.samples.select(part), roles=part, first_id=1 + place * len(roles)
-                )
-                for place, part in enumerate(divide(cohort.samples, roles, capacity(self.device)))
-            )
-            with one_thread(), closing(RayGrid(shards)) as remote:
-                yield remote
-        elif minimum or self.device == "cuda" or self.threads == 1:
-            with one_thread():
+        worth = max(
+            len(fold.members("training")) // SHARD_PARTICIPANTS, cohort.samples.x.size // SHARD_VALUES
+        )
+        with one_thread():
+            if self.name == "ray":
+                with closing(RayGrid(whole.divided(capacity(self.device)))) as remote:
+                    yield remote
+            elif minimum or self.device == "cuda" or (parts := min(self.cores, worth, MOST_SHARDS)) <= 1:
                 yield whole.grid()
-        else:
-            nodes = [whole.node(cohort.samples, part) for part in divide(cohort.samples, roles, self.threads)]
-            with one_thread(), closing(ThreadedGrid(nodes)) as local:
-                yield local
+            else:
+                with closing(WorkerGrid([*whole.divided(parts)])) as shared:
+                    yield shared
 
 
 def _sample(fold: Fold, settings: Settings) -> int | None:

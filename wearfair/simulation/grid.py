@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp.typing import Mod
@@ -75,24 +74,7 @@ class LocalGrid(SimulatedGrid):
         nodes = [self.nodes[message.metadata.dst_node_id] for message in messages]
         for node in (stacked := [node for node in nodes if isinstance(node, BlockNode)]):
             node.block.asked.add(node.name)
-        replies = [self._answer(message) for message in messages]
+        replies = [self._app(message, self._contexts[message.metadata.dst_node_id]) for message in messages]
         for node in stacked:
             node.block.asked.clear()
         return replies
-
-    def _answer(self, message: Message) -> Message:
-        return self._app(message, self._contexts[message.metadata.dst_node_id])
-
-
-class ThreadedGrid(LocalGrid):
-    """Each node works in a thread of its own, which PyTorch lets run on a core of its own."""
-
-    def __init__(self, nodes: Sequence[Node]) -> None:
-        super().__init__(nodes)
-        self._threads = ThreadPoolExecutor(len(nodes))
-
-    def deliver(self, messages: Sequence[Message]) -> list[Message]:
-        return list(self._threads.map(self._answer, messages))
-
-    def close(self) -> None:
-        self._threads.shutdown()

@@ -21,7 +21,7 @@ from wearfair.events import EventLog, Listener, read_events
 from wearfair.fairness.audit import Audit, audit
 from wearfair.files import locked, write_atomically
 from wearfair.model.encoders import Maker, register_encoder
-from wearfair.model.threads import MOST_THREADS, one_thread
+from wearfair.model.threads import one_thread
 from wearfair.report import write_report
 from wearfair.roles import MIN_PARTICIPANTS, Role
 from wearfair.server.app import Trained
@@ -211,7 +211,7 @@ class Simulation:
     def train(self, events: Path, listeners: Sequence[Listener]) -> Run:
         alone = self.engine != Engine() or self.cohort.samples.x.size > LARGE
         processes = 1 if alone else min(cpu_count(), len(self.folds))
-        engine = replace(self.engine, threads=min(cpu_count() // processes, MOST_THREADS))
+        engine = replace(self.engine, cores=cpu_count() if processes == 1 else 1)
         calls = [(*training, engine, events) for training in self.trainings]
         finished = {}
         with (

@@ -1,8 +1,7 @@
 """Spreading a fold's participants over workers."""
 
-import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -39,8 +38,17 @@ class Shard:
     def node_ids(self) -> range:
         return range(self.first_id, self.first_id + (len(self.roles) if self.secure_minimum else 1))
 
-    def node(self, samples: Samples, roles: Mapping[str, Role]) -> Node:
-        node = Node(samples, roles, self.attributes, self.device, secret=self.seed.to_bytes(4))
+    def divided(self, parts: int) -> Iterator["Shard"]:
+        """At most so many shards, each with a like share of every role's participants and rows."""
+        rows = dict(zip(self.samples.participants, np.bincount(self.samples.owner), strict=True))
+        queue = sorted(self.roles, key=lambda name: (self.roles[name], -rows[name]))
+        for part in range(min(parts, len(queue))):
+            roles = {name: self.roles[name] for name in queue[part::parts]}
+            first_id = self.first_id + part * len(queue)
+            yield replace(self, samples=self.samples.select(roles), roles=roles, first_id=first_id)
+
+    def node(self, samples: Samples) -> Node:
+        node = Node(samples, self.roles, self.attributes, self.device, secret=self.seed.to_bytes(4))
         if self.sampled < 1 and not self.secure_minimum:
             # Everyone's turn comes round as often as anyone else's, whoever shares their node.
             turns, share = uniform(node.group("training").keys, self.seed + 3, 1)[:, 0], self.sampled
@@ -51,19 +59,13 @@ class Shard:
         return self.grid_of(LocalGrid)
 
     def grid_of(self, kind: type[Local]) -> Local:
+        # Once glibc has freed a block this large, it keeps smaller ones, which spares rounds page faults.
+        np.empty(30 << 20, np.uint8)
         if not self.secure_minimum:
-            return kind([self.node(self.samples, self.roles)], first_id=self.first_id)
+            return kind([self.node(self.samples)], first_id=self.first_id)
         names, nodes = list(self.roles), list[Node]()
         for part in (names[first : first + BLOCK] for first in range(0, len(names), BLOCK)):
-            block = Block(self.node(self.samples.select(part), self.roles))
+            block = Block(self.node(self.samples.select(part)))
             nodes += [BlockNode(block, name) for name in part]
         holders = {node: Holder(None, self.secure_minimum) for node in self.node_ids}
         return kind(nodes, [secure_mod(lambda context: holders[context.node_id])], self.first_id)
-
-
-def divide(samples: Samples, roles: Mapping[str, Role], parts: int) -> Iterator[dict[str, Role]]:
-    """`roles` in at most `parts` parts, each with a like share of every role's participants and rows."""
-    rows = dict(zip(samples.participants, np.bincount(samples.owner), strict=True))
-    queue = sorted(roles, key=lambda name: (roles[name], -rows[name]))
-    for part in range(min(parts, len(queue))):
-        yield {name: roles[name] for name in itertools.islice(queue, part, None, parts)}

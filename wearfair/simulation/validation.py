@@ -18,7 +18,6 @@ from wearfair.fairness.glance import shown
 from wearfair.fairness.result import Estimate
 from wearfair.glance import Glance, Glanced
 from wearfair.model.encoders import Maker, register_encoder
-from wearfair.model.threads import MOST_THREADS
 from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import load_cohort
@@ -112,7 +111,7 @@ def validate(
         if roles
         else split(cohort.samples, (), 0, settings.seed)
     )
-    nodes = Engine(engine, device, min(cpu_count(), MOST_THREADS))
+    nodes = Engine(engine, device, cpu_count())
     tell = callback or (lambda event: None)
     trained = train_fold(
         cohort, fold, settings, nodes, lambda event: tell(event.model_copy(update={"fold": 0}))

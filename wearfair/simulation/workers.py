@@ -35,9 +35,8 @@ def shared_out(
 ) -> Generator[tuple[int, T], None, None]:
     """The place and result of each of `calls` to `work`, as they finish. Workers take none until up."""
     waiting, finished = deque(range(len(calls))), SimpleQueue[tuple[int, Future[T]]]()
-    workers = _started(min(cores, len(calls)))
-    # Packed now, since this process's own work may fill their caches while another thread reads them.
-    packed = bytes(dumps((Registrations(), work, calls))) if workers else b""
+    workers = started(min(cores, len(calls)))
+    sent = packed((work, calls)) if workers else b""
 
     def feed(worker: ProcessPoolExecutor) -> None:
         with suppress(IndexError, RuntimeError):  # no call is left, or the worker is gone
@@ -45,7 +44,7 @@ def shared_out(
             while True:
                 place, outcome = waiting.popleft(), Future[T]()
                 try:
-                    outcome.set_result(worker.submit(_call, packed, place).result())
+                    outcome.set_result(worker.submit(_call, sent, place).result())
                 except BaseException as error:
                     outcome.set_exception(error)
                 finished.put((place, outcome))
@@ -76,7 +75,7 @@ def as_a_command(works: int = 1) -> Iterator[None]:
     """
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        for worker in _started(min(cpu_count(), works)):
+        for worker in started(min(cpu_count(), works)):
             worker.submit(_prepare)
         yield
     finally:
@@ -84,8 +83,17 @@ def as_a_command(works: int = 1) -> Iterator[None]:
         _stop()
 
 
-def _started(cores: int) -> list[ProcessPoolExecutor]:
-    """One for each core but this process's, unless joblib is told to be sequential."""
+def packed(value: object) -> bytes:
+    """For a worker, and at once, since this process's work may fill its caches while a thread sends it."""
+    return bytes(dumps((Registrations(), value)))
+
+
+def unpacked(sent: bytes) -> Any:
+    return pickle.loads(sent)[1]
+
+
+def started(cores: int) -> list[ProcessPoolExecutor]:
+    """A worker for each core but this process's, unless joblib is told to be sequential."""
     count = effective_n_jobs(max(cores, 1)) - 1
     while len(_workers) < count:
         _workers.append(
@@ -105,8 +113,8 @@ def _prepare() -> None:
     importlib.import_module("wearfair.simulation.run")
 
 
-def _call(packed: bytes, place: int) -> Any:
-    _, work, calls = pickle.loads(packed)
+def _call(sent: bytes, place: int) -> Any:
+    work, calls = unpacked(sent)
     return work(*calls[place])
 
 

@@ -34,17 +34,26 @@ class _OfDescriptors(GroupTask):
     def routed(self, group: Group, width: int) -> Iterator[tuple[slice, slice, Tensor, Tensor]]:
         """Runs of participants and their rows, with those rows' clusters and standardised descriptors."""
         described, router = self.descriptors.of(group), Router.from_arrays(self.router.arrays, group.device)
-        cost = width + len(router.prototypes) // 4
-        for people, rows in group.chunks(per_row=2 * cost, per_participant=2 * router.clusters * width):
-            pieces = described.descriptors[rows].split(8192)  # type: ignore[no-untyped-call]
-            cluster = torch.cat([router.route(piece) for piece in pieces])
-            yield people, rows, cluster, router.standardise(described.descriptors[rows])
+        cluster = self.clusters(group)
+        for people, rows in group.chunks(per_row=2 * width, per_participant=2 * router.clusters * width):
+            yield people, rows, cluster[rows], router.standardise(described.descriptors[rows])
+
+    def clusters(self, group: Group) -> Tensor:
+        """[rows]. They are kept, since a task and its census both need them."""
+
+        def compute() -> Tensor:
+            router = Router.from_arrays(self.router.arrays, group.device)
+            return torch.cat([*map(router.route, torch.split(described.descriptors, group.chunk // 512))])
+
+        described = self.descriptors.of(group)
+        key = self.descriptors.key, [array.tobytes() for array in self.router.arrays.values()]
+        return group.remember("prototypes", key, compute)
 
     def rows_by_cluster(self, group: Group) -> Iterator[Tensor]:
         """[people, clusters]: the rows that have a descriptor."""
-        usable = self.descriptors.of(group).usable
-        for people, rows, cluster, _ in self.routed(group, len(self.router.centre)):
-            yield group.tally(people, rows, cluster, self.router.clusters, usable[rows])
+        usable, cluster = self.descriptors.of(group).usable, self.clusters(group)
+        for people, rows in group.chunks(per_row=4, per_participant=2 * self.router.clusters):
+            yield group.tally(people, rows, cluster[rows], self.router.clusters, usable[rows])
 
 
 class PrototypeCensus(_OfDescriptors, Census):

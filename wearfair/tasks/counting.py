@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from wearfair.model.network import CACHED_ROWS
 from wearfair.model.trunk import probabilities_of
 from wearfair.sums.budget import SHARES, Share
 from wearfair.sums.packing import Array
 from wearfair.sums.task import Protection
 from wearfair.tasks.base import Census, GroupTask, LabelCensus, present
-from wearfair.tasks.group import Group
+from wearfair.tasks.group import CHUNK, Group
 from wearfair.tasks.trunk_task import TrunkTask
 
 
@@ -155,8 +156,9 @@ class Confusion(ClusterTask):
         clusters, _, classes, _ = self.shape
         for people, rows in group.chunks(per_row=hidden.shape[2], per_participant=clusters * classes**2):
             cluster, counts = routing.cluster[rows], []
+            room = CACHED_ROWS * group.chunk // CHUNK
             pieces = list(
-                zip(torch.split(hidden[rows].float(), 2048), torch.split(cluster, 2048), strict=True)
+                zip(torch.split(hidden[rows].float(), room), torch.split(cluster, room), strict=True)
             )
             row = (cluster * classes + group.labels[rows].clamp(min=0)) * classes
             for heads in candidates:

@@ -40,6 +40,11 @@ class RowDescriptors:
         return self.trunk.inputs
 
     @property
+    def key(self) -> object:
+        """All that they depend on, besides the rows."""
+        return self.trunk.digests["output"], self.half
+
+    @property
     def emphasis(self) -> Tensor:
         """[width]: the deviation that each figure has once it is standardised."""
         return torch.ones(self.trunk.network.widths[self.trunk.encoder_depth] + 2, dtype=torch.float64)
@@ -50,7 +55,7 @@ class RowDescriptors:
             predicted = output.logits.float().permute(1, 2, 0).softmax(1).mean(0).T.argmax(1)
             return Described(output.descriptors, usable_rows(group, self.half) & (predicted == group.labels))
 
-        return group.remember("described", (self.trunk.digests["output"], self.half), compute)
+        return group.remember("described", self.key, compute)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +71,10 @@ class WearerDescriptors:
     @property
     def inputs(self) -> Inputs:
         return self.model.trunk.inputs
+
+    @property
+    def key(self) -> object:
+        return self.model.digest, self.class_weights.tobytes()
 
     @property
     def emphasis(self) -> Tensor:
@@ -88,7 +97,7 @@ class WearerDescriptors:
             usable = (labelled & (count > 0))[:, 0]
             return Described(group.tensor(np.hstack(figures)[own.order]), group.tensor(usable[own.order]))
 
-        return group.remember("described", (self.model.digest, self.class_weights.tobytes()), compute)
+        return group.remember("described", self.key, compute)
 
 
 Descriptors = Annotated[RowDescriptors | WearerDescriptors, Field(discriminator="kind")]

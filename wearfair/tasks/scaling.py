@@ -50,8 +50,22 @@ class BinCensus(_ByFeature):
 
     def answer(self, group: Group) -> Iterator[Tensor]:
         return present(
-            shares[..., 0] for shares in Histogram(edges=self.edges, columns=self.columns).answer(group)
+            cell.flatten()
+            .bincount(seen.flatten().float(), people * math.prod(self.shape))
+            .view(-1, *self.shape)
+            for people, _, seen, _, cell in self.binned(group)
         )
+
+    def binned(self, group: Group) -> Iterator[tuple[int, Tensor, Tensor, Tensor, Tensor]]:
+        """For runs of so many people, [features, rows]: values, which are there, their bins and cells."""
+        (features, bins), edges = self.shape, group.tensor(self.edges)
+        inner, feature = from_magnitude(edges[:, 1:-1]), torch.arange(features, device=group.device)[:, None]
+        last = (edges < edges[:, -1:]).sum(1, keepdim=True).sub(1).clamp(min=0)  # later bins are padding
+        for people, rows in group.chunks(per_row=4 * features, per_participant=4 * features * bins):
+            values = group.features(rows, self.columns).T.contiguous()
+            place = torch.searchsorted(inner, values, right=True).minimum(last)
+            cell = place + feature * bins + group.tensor((group.owner[rows] - people.start) * features * bins)
+            yield people.stop - people.start, values, ~values.isnan(), place, cell
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -72,22 +86,14 @@ class Histogram(_ByFeature):
         return *self.census.shape, 2
 
     def answer(self, group: Group) -> Iterator[Tensor]:
-        features, bins, _ = self.shape
         edges = group.tensor(self.edges)
-        inner, feature = from_magnitude(edges[:, 1:-1]), torch.arange(features, device=group.device)[:, None]
-        last = ((edges < edges[:, -1:]).sum(1, keepdim=True) - 1).clamp(
-            min=0
-        )  # the bins after it are padding
-        for people, rows in group.chunks(per_row=4 * features, per_participant=4 * features * bins):
-            values = group.features(rows, self.columns).T.contiguous()
-            seen, place = ~values.isnan(), torch.searchsorted(inner, values, right=True).minimum(last)
+        for people, values, seen, place, cell in self.census.binned(group):
             along = (magnitude(values) - edges.gather(1, place)) / edges.diff().gather(1, place)
-            weights = seen.double(), along.nan_to_num().clamp(0, 1) * seen
-            cell = (
-                (group.tensor(group.owner[rows] - people.start) * features + feature) * bins + place
-            ).flatten()
-            size = (people.stop - people.start) * features * bins
-            sums = torch.stack([cell.bincount(weight.flatten(), size) for weight in weights], 1)
+            weights, size = (
+                (seen.double(), along.nan_to_num().clamp(0, 1) * seen),
+                people * math.prod(self.census.shape),
+            )
+            sums = torch.stack([cell.flatten().bincount(weight.flatten(), size) for weight in weights], 1)
             sums = sums.view(-1, *self.shape)
             yield sums / sums[..., :1].sum(2, keepdim=True).clamp(min=1)
 

@@ -134,7 +134,7 @@ class _Replayed(_OfCandidates):
                     (evidence, each.evidence),
                     (labels, each.labels),
                 ]:
-                    kept.scatter_(-1, theirs.expand_as(part), part.float().to(kept.dtype))
+                    kept.index_copy_(-1, theirs, part.float().to(kept.dtype))
             return logits, evidence, labels
 
         delay = str(self.model.manifest.label_delay)
