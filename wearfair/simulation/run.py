@@ -62,6 +62,13 @@ class FoldResult(NamedTuple):
     study: PhoneStudy | None
 
 
+class Judged(NamedTuple):
+    predictions: pl.DataFrame
+    audit: Audit
+    by_seed: pl.DataFrame | None
+    seed_predictions: pl.DataFrame | None
+
+
 def simulate(
     data: Source | None = None,
     *,
@@ -213,7 +220,7 @@ class Simulation:
         processes = 1 if alone else min(cpu_count(), len(self.folds))
         engine = replace(self.engine, cores=cpu_count() if processes == 1 else 1)
         calls = [(*training, engine, events) for training in self.trainings]
-        finished = {}
+        held_out, finished = range(self.settings.folds * self.seeds), dict[int, FoldResult]()
         with (
             following(events, listeners) as check_listeners,
             closing(shared_out(self._fold, calls, processes)) as outcomes,
@@ -221,7 +228,29 @@ class Simulation:
             for place, result in outcomes:
                 finished[place] = result
                 check_listeners()
-        results = [finished[place] for place in range(len(calls))]
+                # A worker may meanwhile be training the model to keep.
+                if place in held_out and finished.keys() >= set(held_out):
+                    judged = self._judge([finished[place] for place in held_out])
+        results, study = [finished[place] for place in range(len(calls))], finished[0].study
+        logged = sorted(read_events(events), key=lambda event: (event.fold is None, event.fold))
+        return Run(
+            *results[self.kept].trained,
+            judged.predictions,
+            judged.audit,
+            logged,
+            self.settings,
+            run_notes(self, logged, study),
+            study and study.figures,
+            self.findings,
+            validations=[
+                each.scored.validation for each in results if each.scored and each.scored.validation
+            ],
+            by_seed=judged.by_seed,
+            seed_predictions=judged.seed_predictions,
+            description=self.cohort.name if self.settings.privacy.epsilon else str(self.cohort),
+        )
+
+    def _judge(self, results: Sequence[FoldResult]) -> Judged:
         folds, first, study = self.settings.folds, self.settings.seed, results[0].study
         scored = [result.scored for result in results if result.scored]
         tables = {
@@ -242,21 +271,7 @@ class Simulation:
             )
             audited.notes.insert(0, spread(by_seed))
         audited.synthetic = self.cohort.manifest.synthetic
-        logged = sorted(read_events(events), key=lambda event: (event.fold is None, event.fold))
-        return Run(
-            *results[self.kept].trained,
-            tables[first],
-            audited,
-            logged,
-            self.settings,
-            run_notes(self, logged, study),
-            study and study.figures,
-            self.findings,
-            validations=[result.validation for result in scored if result.validation],
-            by_seed=by_seed,
-            seed_predictions=everything,
-            description=self.cohort.name if self.settings.privacy.epsilon else str(self.cohort),
-        )
+        return Judged(tables[first], audited, by_seed, everything)
 
     def _audit(self, seeds: Sequence[pl.DataFrame], calibration: pl.DataFrame | None = None) -> Audit:
         labelled, *repeats = (predictions.drop_nulls("label") for predictions in seeds)

@@ -276,7 +276,8 @@ class Federation:
         """What a simulation adds in the nodes' place."""
         if self.rules.seed is None:
             return np.zeros
-        random = np.random.default_rng([self.rules.seed, *hashlib.sha256(task.occasion.encode()).digest()])
+        digest = hashlib.sha256(task.occasion.encode()).digest()
+        random = np.random.default_rng(np.array([self.rules.seed, *digest], np.uint32))
         return lambda shape: random.normal(0, COUNT_NOISE, shape)
 
 
