@@ -84,8 +84,8 @@ def stamp(path: Path) -> tuple[int, int, int]:
 @contextmanager
 def locked(path: Path, *, busy: str | None = None) -> Iterator[None]:
     """Hold a lock that dies with the process. If it is taken: wait, or fail with the message `busy`."""
-    try:
-        held = FileLock(path, timeout=0 if busy else -1).acquire()
+    try:  # for a moment even so, since `is_locked` takes it to look
+        held = FileLock(path, timeout=0.2 if busy else -1).acquire()
     except Timeout:
         raise UserError(busy) from None
     with held:

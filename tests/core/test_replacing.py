@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from wearfair.errors import UserError
 from wearfair.settings import Settings
 from wearfair.simulation.folder import Provenance, RunFolder
 
@@ -29,7 +30,7 @@ def write(folder, words, then=lambda draft: None):
 
 @pytest.fixture
 def earlier(tmp_path):
-    write(folder := RunFolder(tmp_path), "old")
+    write(folder := RunFolder(tmp_path, overwrite=True), "old")
     for name in ("model/mine.onnx", "notes.txt", "explain.html"):
         (tmp_path / name).write_text(name)
     return folder
@@ -62,6 +63,23 @@ def test_a_whole_run_takes_its_place_even_if_interrupted_then(earlier, monkeypat
     )
     assert {"model/mine.onnx", "notes.txt"} <= set(after)
     assert "explain.html" not in after
+
+
+def test_a_second_run_is_refused_a_folder_that_is_being_written(earlier):
+    def intrude(_):
+        with pytest.raises(UserError, match="Another simulation is writing"):
+            write(earlier, "second")
+
+    write(earlier, "first", intrude)
+    assert earlier.predictions.read_text() == "first"
+
+
+def test_of_two_runs_that_found_a_folder_empty_the_later_replaces_nothing(tmp_path):
+    first, second = (RunFolder.create(tmp_path, overwrite=False) for _ in range(2))
+    write(first, "first")
+    with pytest.raises(UserError, match="holds an earlier run"):
+        write(second, "second")
+    assert first.predictions.read_text() == "first"
 
 
 WORKING = """

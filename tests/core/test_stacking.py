@@ -1,5 +1,7 @@
 """However participants are stacked, sampled or added up, a round gives the same sum."""
 
+import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -9,11 +11,14 @@ import torch
 from wearfair.client.contribution import contribute
 from wearfair.client.node import Node
 from wearfair.simulation.cohort import load_cohort
+from wearfair.simulation.engine import Engine, train_fold
+from wearfair.simulation.folds import make_folds
 from wearfair.simulation.shards import Shard
 from wearfair.strategies.flare.pretraining import pretraining_objective
 from wearfair.strategies.training import Trainer, new_trunk
 from wearfair.sums.task import Request
 from wearfair.tasks import training
+from wearfair.tasks.group import Group
 
 ROWS = [1, 3, 7, 16, 40] * 4
 
@@ -69,3 +74,20 @@ def test_a_sample_hears_everyone_alike_whoever_shares_a_node(make_table):
     assert rounds == [heard(3, number) for number in range(1, 5)]
     assert sorted(name for names in rounds for name in names) == sorted(roles)
     assert all(70 < len(names) < 130 for names in rounds)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_what_nodes_worked_out_is_freed_with_their_fold(secure, make_table, quick, monkeypatch):
+    groups, made = weakref.WeakSet(), []
+    build = Group.__init__
+    monkeypatch.setattr(
+        Group, "__init__", lambda *given: (build(*given), groups.add(given[0]), made.append(1))[0]
+    )
+    cohort, settings = load_cohort(make_table()), quick.but(privacy={"secure": secure})
+    gc.disable()
+    try:
+        train_fold(cohort, make_folds(cohort.samples, 2, 0)[1], settings, Engine(), lambda event: None)
+        assert made
+        assert not groups
+    finally:
+        gc.enable()

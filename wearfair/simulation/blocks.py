@@ -26,7 +26,8 @@ class Block:
         if name not in self._unsent.get(question, ()):
             request = Request.from_content(content, TASKS)
             group = self.everyone.group(request.task.role)
-            group.sample = lambda _: np.flatnonzero([each in self.asked for each in group.participants])
+            asked = np.flatnonzero([each in self.asked for each in group.participants])
+            group.sample = lambda _: asked
             names = (group.participants[place] for place in request.task.taking_part(group))
             waiting = [pair for pair in self._unsent.items() if pair[1]][1 - OPEN_QUESTIONS :]
             answers = dict(zip(names, contribute(request, group, apart=True), strict=True))

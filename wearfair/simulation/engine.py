@@ -19,6 +19,7 @@ from wearfair.settings import Settings
 from wearfair.simulation.checkpoints import CheckpointAudit
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.folds import Fold
+from wearfair.simulation.grid import LocalGrid
 from wearfair.simulation.pooling import pool_for
 from wearfair.simulation.ray_grid import RayGrid, capacity
 from wearfair.simulation.shards import Shard
@@ -66,15 +67,15 @@ class Engine:
         worth = max(
             len(fold.members("training")) // SHARD_PARTICIPANTS, cohort.samples.x.size // SHARD_VALUES
         )
-        with one_thread():
-            if self.name == "ray":
-                with closing(RayGrid(whole.divided(capacity(self.device)))) as remote:
-                    yield remote
-            elif minimum or self.device == "cuda" or (parts := min(self.cores, worth, MOST_SHARDS)) <= 1:
-                yield whole.grid()
-            else:
-                with closing(WorkerGrid([*whole.divided(parts)])) as shared:
-                    yield shared
+        grid: LocalGrid | RayGrid | WorkerGrid
+        if self.name == "ray":
+            grid = RayGrid(whole.divided(capacity(self.device)))
+        elif minimum or self.device == "cuda" or (parts := min(self.cores, worth, MOST_SHARDS)) <= 1:
+            grid = whole.grid()
+        else:
+            grid = WorkerGrid([*whole.divided(parts)])
+        with one_thread(), closing(grid):
+            yield grid
 
 
 def _sample(fold: Fold, settings: Settings) -> int | None:

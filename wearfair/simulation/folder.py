@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from wearfair.data.samples import Samples
 from wearfair.data.tables import Source
 from wearfair.errors import UserError
-from wearfair.files import read_document, write_atomically
+from wearfair.files import locked, read_document, write_atomically
 from wearfair.roles import Role
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
@@ -66,22 +66,27 @@ def digest(samples: Samples) -> str:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    overwrite: bool = False
+    """Whether `writing` may replace an earlier run's files. It never replaces any others."""
 
     @classmethod
     def create(cls, path: Path, overwrite: bool) -> Self:
-        """Nothing is written yet. `overwrite` replaces an earlier run's files, and never any others."""
-        if path.is_file():
+        """Nothing is written yet."""
+        (folder := cls(path, overwrite))._check_free()
+        return folder
+
+    def _check_free(self) -> None:
+        if (path := self.path).is_file():
             raise UserError(f"{path} is a file. Name a folder for the run.")
-        if path.exists() and any(path.iterdir()):
+        if path.exists() and any(file != self.lock for file in path.iterdir()):
             if not (path / "run.json").is_file():
                 raise UserError(
                     f"{path} is not empty, and is not an earlier run. Name a new or empty folder."
                 )
-            if not overwrite:
+            if not self.overwrite:
                 raise UserError(
                     f"{path} holds an earlier run. Name another folder, or replace it with --overwrite."
                 )
-        return cls(path)
 
     @property
     def lock(self) -> Path:
@@ -113,6 +118,12 @@ class RunFolder:
     @contextmanager
     def writing(self, settings: Settings, provenance: Provenance) -> Iterator["RunFolder"]:
         """Where to write a run. An earlier one stays as it is unless the block ends well."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self.lock, busy=f"Another simulation is writing to {self.path}. Name another folder."):
+            self._check_free()  # again, since another may have ended here meanwhile
+            yield from self._writing(settings, provenance)
+
+    def _writing(self, settings: Settings, provenance: Provenance) -> Iterator["RunFolder"]:
         if not (self.path / "run.json").exists():
             self._begin(settings, provenance)
             try:

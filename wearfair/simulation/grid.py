@@ -78,3 +78,7 @@ class LocalGrid(SimulatedGrid):
         for node in stacked:
             node.block.asked.clear()
         return replies
+
+    def close(self) -> None:
+        """What refers to a grid may linger for long, and what its nodes have worked out is large."""
+        self.nodes.clear()

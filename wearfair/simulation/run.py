@@ -19,7 +19,7 @@ from wearfair.data.writing import write_table
 from wearfair.errors import UserError
 from wearfair.events import EventLog, Listener, read_events
 from wearfair.fairness.audit import Audit, audit
-from wearfair.files import locked, write_atomically
+from wearfair.files import write_atomically
 from wearfair.model.encoders import Maker, register_encoder
 from wearfair.model.threads import one_thread
 from wearfair.report import write_report
@@ -198,7 +198,7 @@ class Simulation:
     def run(self, folder: RunFolder, provenance: Provenance, listeners: Sequence[Listener]) -> Run:
         """Train, and write the run."""
         provenance = provenance.model_copy(update={"roles": self.folds[self.kept].roles, "seeds": self.seeds})
-        with folder.writing(self.settings, provenance) as draft, locked(folder.lock):
+        with folder.writing(self.settings, provenance) as draft:
             run = self.train(draft.events, listeners)
             run.model.save(draft.model)
             run.baseline.save(draft.baseline)

@@ -45,7 +45,8 @@ class WorkerGrid(SimulatedGrid):
         for node in up:
             if node in pending and not pending[node].exception():
                 replies[node] = pending[node].result()
-                self._here.pop(node, None)
+                if node in self._here:
+                    self._here.pop(node).close()
             else:
                 self._release(node)
                 replies[node] = self._answer_here(asked[node])
@@ -54,6 +55,9 @@ class WorkerGrid(SimulatedGrid):
     def close(self) -> None:
         for node in [*self.handovers]:
             self._release(node)
+        self._shards.clear()
+        for node in [*self._here]:
+            self._here.pop(node).close()
 
     def _release(self, node: int) -> None:
         del self.handovers[node]
@@ -75,4 +79,5 @@ def _answer(name: str, message: Message) -> Message:
 
 
 def _forget(name: str) -> None:
-    _held.pop(name, None)
+    if name in _held:
+        _held.pop(name).close()

@@ -1,8 +1,7 @@
 """What tasks about a network share: a group's rows as its trunk sees them, worked out once and then kept."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
 from torch import Tensor
@@ -19,20 +18,21 @@ SentTrunk = Annotated[Trunk, sent_as(dict[str, Array], lambda trunk: trunk.array
 
 @dataclass(frozen=True)
 class Routed:
-    group: Group
     trunk: Trunk
     """On the group's device."""
     cluster: Tensor  # [rows]
     usable: Tensor  # [rows]: labelled, and in the half that the task asks for
+    pools: tuple[Tensor, Tensor, Tensor]
+    """Usable rows by participant and cluster, and each pool's start and size [participants, clusters]."""
 
-    @cached_property
-    def pools(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Usable rows by participant and cluster, and each pool's start and size [participants, clusters]."""
-        clusters, rows = self.trunk.clusters, self.usable.nonzero()[:, 0]
-        pool = (self.group.tensor(self.group.owner) * clusters + self.cluster)[rows]
-        sizes = pool.bincount(minlength=len(self.group) * clusters)
+    @classmethod
+    def of(cls, group: Group, trunk: Trunk, cluster: Tensor, usable: Tensor) -> Self:
+        clusters, rows = trunk.clusters, usable.nonzero()[:, 0]
+        pool = (group.tensor(group.owner) * clusters + cluster)[rows]
+        sizes = pool.bincount(minlength=len(group) * clusters)
         starts = sizes.cumsum(0) - sizes
-        return rows[pool.argsort(stable=True)], starts.view(-1, clusters), sizes.view(-1, clusters)
+        pools = rows[pool.argsort(stable=True)], starts.view(-1, clusters), sizes.view(-1, clusters)
+        return cls(trunk, cluster, usable, pools)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,7 +55,7 @@ class TrunkTask(GroupTask):
             descriptors = self.output(group).descriptors
             for first in range(0, len(cluster), piece):
                 cluster[first : first + piece] = trunk.route(descriptors[first : first + piece])
-            return Routed(group, trunk, cluster, usable_rows(group, self.half))
+            return Routed.of(group, trunk, cluster, usable_rows(group, self.half))
 
         return group.remember("routing", (self.trunk.digests["routing"], self.half), compute)
 
