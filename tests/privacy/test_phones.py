@@ -35,6 +35,16 @@ def test_a_study_of_phones_finishes_within_a_fortnight(pattern, plain, tmp_path)
     assert wearfair.Settings.of(tmp_path / "settings.toml").availability.pattern == pattern
 
 
+def test_a_seed_repeats_a_study_to_the_minute():
+    config = {**SHORT, "training": {"rounds": 3}, "availability": {"skipped": 0.3}}
+    first, again = (
+        wearfair.simulate(num_clients=40, availability="nightly", label_delay="none", config=config)
+        for _ in range(2)
+    )
+    assert first.study == again.study
+    assert first.predictions.equals(again.predictions)
+
+
 def test_phones_that_are_always_online_take_no_time():
     assert wearfair.simulate(num_clients=25, availability="always", config=SHORT).study.days_to_audit == 0
 

@@ -41,8 +41,8 @@ def test_the_terminal_and_the_json_agree_and_counts_add_up(command, awkward):
     output, report, _ = command("--exact-levels")
     sexes = {s["level"]: s["participants"] for s in report["subgroups"] if s["attribute"] == "sex"}
     assert sexes == {"female": 14, "male": 15, "unknown": 2}
-    shown = re.findall(r"^sex: (\w+) +(\d+|under 5)", output.partition("Screening")[0], re.M)
-    assert shown == [("female", "14"), ("male", "15"), ("unknown", "under 5")]
+    shown = re.findall(r"^sex: (\w+) +(\d+|too few)", output.partition("Screening")[0], re.M)
+    assert shown == [("female", "14"), ("male", "15"), ("unknown", "too few")]
     assert report["format_version"] == 1
     for estimate in [report["f1"], report["baseline_f1"], *report["bhe"].values()]:
         assert -1 <= estimate["low"] < estimate["value"] < estimate["high"] <= 1

@@ -61,7 +61,7 @@ def test_the_page_counts_the_same_people_as_the_json(opened):
     page, _, report = opened
     people = page.locator("table").first.locator("tbody tr td:first-of-type").all_inner_texts()
     sizes = [31, *(subgroup["participants"] for subgroup in report["subgroups"])]
-    assert people == [str(size) if size >= 5 else "under 5" for size in sizes]
+    assert people == [str(size) if size >= 5 else "too few" for size in sizes]
 
 
 def test_training_and_clusters_are_shown(opened, awkward):

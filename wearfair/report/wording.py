@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from wearfair.fairness.layout import Control
 from wearfair.fairness.outcome import Answer, Outcome, Tone
 from wearfair.fairness.result import Audit, Estimate, Subgroup
-from wearfair.roles import MIN_PARTICIPANTS
 
 UNDEFINED = "n/a"
 TOO_NOISY = "too noisy to tell"
@@ -73,7 +72,7 @@ def head_count(subgroup: Subgroup) -> str:
     if margin := subgroup.participants_margin:
         return f"about {subgroup.participants:,}" if 4 * margin <= subgroup.participants else "unknown"
     if subgroup.too_small and subgroup.kind != "everyone":
-        return f"under {MIN_PARTICIPANTS}"
+        return "too few"  # under five, or from a study's sums now and then five or six
     return f"{subgroup.participants:,}"
 
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random, SystemRandom
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Rules:
     """Nor of more than this share of the nodes, or `FEWEST_SAMPLED`, which spares phones traffic."""
     masked: bool = False
     seed: int | None = None
-    """In a simulation, the noise on head counts is drawn from this. In a study, nodes add it."""
+    """A simulation draws mask holders from this, and the noise on head counts, which a study's nodes add."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class Federation:
             roster or Roster(grid),
         )
         self.clock = self.roster.clock
+        self._dealer = SystemRandom() if rules.seed is None else Random(rules.seed)
         self._open: set[str] = set()
         self._due: dict[str, float] = {}
         if self.journal.set_aside_outdated():
@@ -221,7 +223,7 @@ class Federation:
         request = Request(
             task, 2 * max(_people(asked), 1), noise, count_noise
         )  # with room for those who join
-        groups = deal_holders(self.roster, survey=survey) if self.rules.masked else []
+        groups = deal_holders(self.roster, self._dealer, survey=survey) if self.rules.masked else []
         total = np.zeros(request.length, np.uint64)
         return OpenSum(
             total, self.clock.now(), request.participants, noise, count_noise, fewest, groups, request.width

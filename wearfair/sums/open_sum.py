@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from secrets import SystemRandom
+from random import Random
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -85,10 +85,10 @@ class Lost(Exception):
     """The masks can't be taken off, so the question must be asked again."""
 
 
-def deal_holders(roster: Roster, *, survey: bool) -> list[dict[int, str]]:
+def deal_holders(roster: Roster, random: Random, *, survey: bool) -> list[dict[int, str]]:
     """Nodes of any role, in groups. A round's are online now."""
     nodes = [node for node, seen in roster.seen.items() if seen.key and (survey or node in roster.present)]
-    SystemRandom().shuffle(nodes)
+    random.shuffle(nodes)
     size = SURVEY_GROUP if survey else ROUND_GROUP
     groups = min(max(len(nodes) // size, FEWEST_GROUPS), MOST_GROUPS, len(nodes))
     return [
