@@ -6,9 +6,10 @@ import pytest
 
 from wearfair.settings import Settings
 from wearfair.simulation.cohort import load_cohort
-from wearfair.simulation.engine import Engine, fold_job
+from wearfair.simulation.engine import fold_job
 from wearfair.simulation.folds import Fold
 from wearfair.simulation.pooling import attributes_for, pool_for
+from wearfair.simulation.shards import Shard
 from wearfair.strategies import strategy_named
 
 PEOPLE, ROWS = 60, 80
@@ -50,8 +51,9 @@ class Planted:
     def strategy(self, name, settings=SMALL, **tuning):
         kind = strategy_named(name, simulated=True)
         settings = settings.but(tuning={kind.method(): tuning})
-        with Engine().grid(self.cohort, self.fold, settings) as grid:
-            job = fold_job(grid, self.cohort, self.fold, settings, lambda event: None)
+        roles = {name: role for name, role in self.fold.roles.items() if role != "held_out"}
+        grid = Shard(self.cohort.samples, roles, 1, "cpu", None, settings.seed).grid()
+        job = fold_job(grid, self.cohort, self.fold, settings, lambda event: None)
         return kind(replace(job, pool=pool_for(kind, self.cohort, self.fold)))
 
     def risk(self, name, settings=SMALL, **tuning):
