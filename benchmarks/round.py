@@ -11,7 +11,6 @@ import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +26,7 @@ from wearfair.settings import Settings
 from wearfair.simulation.cohort import Cohort
 from wearfair.simulation.engine import Engine, fold_job
 from wearfair.simulation.folds import Fold
+from wearfair.simulation.worker_grid import WorkerGrid
 from wearfair.strategies.fedavg import PLAIN_INPUTS
 from wearfair.strategies.flare.pretraining import pretraining_objective
 from wearfair.strategies.training import Objective, Trainer, new_trunk
@@ -62,7 +62,8 @@ def trainer_for(cohort, settings, engine, *, flare):
     """Rounds go through the real strategy code, federation, Flower messages and ClientApp."""
     fold = Fold(0, dict.fromkeys(cohort.samples.participants, "training"), 5)
     with engine.grid(cohort, fold, settings) as grid:
-        wait(getattr(grid, "handovers", {}).values())  # as the peers' workers are up before they are timed
+        if isinstance(grid, WorkerGrid):
+            grid.nodes_on_workers(patience=120)  # as the peers' workers are up before they are timed
         job = fold_job(grid, cohort, fold, settings, lambda event: None)
         trunk = new_trunk(job)
         yield Trainer(job, "benchmark", trunk, pretraining_objective(job, trunk) if flare else Objective())

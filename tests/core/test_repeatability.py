@@ -48,18 +48,39 @@ def test_a_node_for_each_participant_gives_what_one_for_all_does(cohort, roles, 
 def test_a_shared_fold_gives_one_model_wherever_its_nodes_are_answered(cohort, roles, quick):
     shards = [*Shard(cohort.samples, roles, 1, "cpu", None, 0).divided(2)]
     here = fit(LocalGrid([shard.node(shard.samples) for shard in shards]), cohort, quick)
-    with as_a_command(), closing(WorkerGrid(shards)) as grid:
-        [worker], [handover] = started(2), grid.handovers.values()
-        handover.result(timeout=120)
-        assert (fit(grid, cohort, quick) == here).all()
-        assert grid.handovers, "the worker failed"
+    with as_a_command():
+        [worker] = started(2)
+        pid = worker.submit(os.getpid).result()
+        for _ in range(2):  # a grid that closes frees its worker for the next
+            with closing(WorkerGrid(shards)) as grid:
+                assert grid.nodes_on_workers(patience=120)
+                assert (fit(grid, cohort, quick) == here).all()
+                assert grid.nodes_on_workers(), "the worker failed"
 
         def kill(event):
             if event.event == "round" and (event.stage, event.round) == ("pretraining", 3):
-                os.kill(worker.submit(os.getpid).result(), signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
 
-        assert (fit(grid, cohort, quick, listener=kill) == here).all()
-        assert not grid.handovers
+        with closing(WorkerGrid(shards)) as grid:
+            assert grid.nodes_on_workers(patience=120)
+            assert (fit(grid, cohort, quick, listener=kill) == here).all()
+            assert not grid.nodes_on_workers()
+
+
+def test_an_interrupted_exchange_leaves_no_reply_for_the_next(cohort, roles, quick, monkeypatch):
+    shards = [*Shard(cohort.samples, roles, 1, "cpu", None, 0).divided(2)]
+    here = fit(LocalGrid([shard.node(shard.samples) for shard in shards]), cohort, quick)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with as_a_command(), closing(WorkerGrid(shards)) as grid:
+        assert grid.nodes_on_workers(patience=120)
+        with monkeypatch.context() as patch:
+            patch.setattr(LocalGrid, "deliver", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                fit(grid, cohort, quick)
+        assert (fit(grid, cohort, quick) == here).all()
 
 
 @pytest.mark.parametrize("cores", ["1", "2"])

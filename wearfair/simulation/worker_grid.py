@@ -1,9 +1,9 @@
 """A Flower grid that shares one fold's participants between this process and workers on other cores."""
 
-import uuid
 from collections.abc import Sequence
-from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
 
 from flwr.app import Message
 
@@ -11,58 +11,61 @@ from wearfair.simulation.grid import LocalGrid, SimulatedGrid
 from wearfair.simulation.shards import Shard
 from wearfair.simulation.workers import packed, started, unpacked
 
-_held: dict[str, LocalGrid] = {}
-"""In a worker, by the name of the grid that sent it."""
-
 
 class WorkerGrid(SimulatedGrid):
     """Each shard is one node, which is answered here until its worker is up, with the same result.
 
-    So it is if the worker fails in any way. An error that is the task's own is then raised here.
+    So it is if the worker fails in any way. An error that is the task's own is then raised here. Messages go
+    down a pipe of their own, since a pool's threads would queue with this one for the interpreter.
     """
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         super().__init__()
-        self._name, self._shards = uuid.uuid4().hex, {shard.first_id: shard for shard in shards}
+        self._shards = {shard.first_id: shard for shard in shards}
         self._here: dict[int, LocalGrid] = {}
-        self._workers = dict(zip([*self._shards][1:], started(len(shards)), strict=False))
-        self.handovers: dict[int, Future[None]] = {}
-        for node, worker in self._workers.items():
+        self._starting: dict[int, tuple[Connection, Connection]] = {}
+        self._up: dict[int, Connection] = {}
+        self._pipes = ExitStack()
+        for shard, worker in zip(shards[1:], started(len(shards)), strict=False):
+            ours, theirs = self._starting[shard.first_id] = Pipe()
+            self._pipes.enter_context(ours)
             with suppress(Exception):
-                self.handovers[node] = worker.submit(_hold, self._name, packed(self._shards[node]))
+                worker.submit(_serve, theirs, packed(shard))
 
     def get_node_ids(self) -> list[int]:
         return list(self._shards)
 
-    def deliver(self, messages: Sequence[Message]) -> list[Message]:
-        asked = {message.metadata.dst_node_id: message for message in messages}
-        up = [node for node in asked if node in self.handovers and self.handovers[node].done()]
-        pending = {}
-        for node in up:
-            with suppress(Exception):
-                pending[node] = self._workers[node].submit(_answer, self._name, asked[node])
-        replies = {node: self._answer_here(asked[node]) for node in asked if node not in up}
-        for node in up:
-            if node in pending and not pending[node].exception():
-                replies[node] = pending[node].result()
+    def nodes_on_workers(self, patience: float = 0) -> list[int]:
+        """After waiting up to so many seconds for each worker that is still starting."""
+        for node, (ours, theirs) in [*self._starting.items()]:
+            if ours.poll(patience):
+                ours.recv()
+                theirs.close()
+                self._up[node], _ = self._starting.pop(node)
                 if node in self._here:
                     self._here.pop(node).close()
-            else:
-                self._release(node)
-                replies[node] = self._answer_here(asked[node])
-        return [*replies.values()]
+        return [*self._up]
+
+    def deliver(self, messages: Sequence[Message]) -> list[Message]:
+        asked = {message.metadata.dst_node_id: message for message in messages}
+        # A pipe is put back only once its reply is read, so that no later message can be given that reply.
+        pipes = {node: self._up.pop(node) for node in self.nodes_on_workers() if node in asked}
+        for node, pipe in pipes.items():
+            with suppress(OSError):
+                pipe.send(asked[node])
+        replies = [self._answer_here(asked[node]) for node in asked if node not in pipes]
+        for node, pipe in pipes.items():
+            with suppress(OSError, EOFError):
+                replies.append(pipe.recv())
+                self._up[node] = pipe
+        return replies + [self._answer_here(asked[node]) for node in pipes if node not in self._up]
 
     def close(self) -> None:
-        for node in [*self.handovers]:
-            self._release(node)
+        self._pipes.close()
+        self._starting.clear()
         self._shards.clear()
         for node in [*self._here]:
             self._here.pop(node).close()
-
-    def _release(self, node: int) -> None:
-        del self.handovers[node]
-        with suppress(Exception):
-            self._workers[node].submit(_forget, self._name)
 
     def _answer_here(self, message: Message) -> Message:
         if (node := message.metadata.dst_node_id) not in self._here:
@@ -70,14 +73,9 @@ class WorkerGrid(SimulatedGrid):
         return self._here[node].deliver([message])[0]
 
 
-def _hold(name: str, shard: bytes) -> None:
-    _held[name] = unpacked(shard).grid()
-
-
-def _answer(name: str, message: Message) -> Message:
-    return _held[name].deliver([message])[0]
-
-
-def _forget(name: str) -> None:
-    if name in _held:
-        _held.pop(name).close()
+def _serve(pipe: Connection, shard: bytes) -> None:
+    """In a worker, until the pipe's other end closes."""
+    with pipe, closing(unpacked(shard).grid()) as grid, suppress(EOFError):
+        pipe.send("up")
+        while True:
+            pipe.send(grid.deliver([pipe.recv()])[0])

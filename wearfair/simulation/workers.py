@@ -1,5 +1,6 @@
 """Sharing work among this process and workers, which never outlive it."""
 
+import gc
 import importlib
 import math
 import os
@@ -111,6 +112,8 @@ def _stop() -> None:
 
 def _prepare() -> None:
     importlib.import_module("wearfair.simulation.run")
+    if not gc.get_freeze_count():  # or loky would next search all that was imported for cycles
+        gc.freeze()
 
 
 def _call(sent: bytes, place: int) -> Any:
