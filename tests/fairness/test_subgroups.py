@@ -1,11 +1,9 @@
-import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 
 from wearfair.fairness.audit import audit
 from wearfair.fairness.result import Estimate
-from wearfair.report.wording import conclude
 
 
 def sizes(result):
@@ -120,38 +118,6 @@ def test_clusters_are_the_subgroups_where_there_are_no_attributes(cohort):
     assert sizes(result) == {f"fold {fold}, no. {cluster}": 20 for fold in (0, 1) for cluster in (0, 1)}
     assert result.bhe.benefit.low is not None
     assert list(audit(predictions, attributes=attributes).attributes) == ["sex", "device"]
-
-
-def clustered(errors, baseline_errors):
-    """Each cluster is one predicted class. The errors are how often each model is wrong."""
-    random = np.random.default_rng(0)
-    label = random.integers(2, size=6000)
-    prediction, baseline = (label ^ (random.random(6000) < rate) for rate in (errors, baseline_errors))
-    return pl.DataFrame(
-        {
-            "participant": np.arange(6000) // 200,
-            "label": label,
-            "prediction": prediction,
-            "baseline_prediction": baseline,
-            "cluster": prediction,
-            "motion": random.choice(["still", "moving"], 6000),
-        }
-    )
-
-
-def test_a_better_model_is_not_called_harmful_in_its_own_clusters():
-    result = audit(clustered(0.2, 0.3), context=["motion"])
-    clusters = [subgroup for subgroup in result.subgroups if subgroup.kind == "cluster"]
-    assert result.everyone.verdict == "better"
-    assert [subgroup.change.high < 0 for subgroup in clusters + result.crossed] == [True] * 6
-    assert {subgroup.verdict for subgroup in clusters + result.crossed} == {"no clear cost"}
-    assert not result.harmed
-    assert "not counted as harm" in " ".join(conclude(result).findings)
-
-
-def test_a_cluster_that_costs_overall_f1_is_harmed():
-    result = audit(clustered(0.3, 0.2))
-    assert [subgroup.verdict for subgroup in result.subgroups] == ["harmed", "harmed"]
 
 
 def test_first_rows_are_scored_apart(cohort):

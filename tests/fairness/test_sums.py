@@ -98,7 +98,7 @@ def test_intervals_include_the_noise_of_differential_privacy():
     layout = replace(LAYOUT, probabilities=False, conformal=False, most_rows=1)
     rows = make_rows(600)
     truth = audit_rows(layout, rows)
-    noisy = [federated(layout, [rows], noise=(8, 0), seed=seed) for seed in range(40)]
+    noisy = [federated(layout, [rows], noise=(8, 0), seed=seed) for seed in range(200)]
     for figure in (lambda a: a.subgroups[0].f1, lambda a: a.subgroups[0].change, lambda a: a.bhe.benefit):
         true, found = figure(truth), [figure(audit) for audit in noisy]
         spread = np.std([estimate.value for estimate in found])

@@ -157,7 +157,7 @@ def test_a_worse_model_does_not_win_a_cluster_just_by_disagreeing(deployment, cl
     deployment.rows = deployment.days(0, 400)
     comparison = compare(deployment.federation(), clustered, replace(clustered.pretrained, heads=heads), [])
     assert comparison.audit.everyone.verdict == "better"
-    assert "no clear cost" in [subgroup.verdict for subgroup in comparison.audit.subgroups]
+    assert comparison.audit.bhe.benefit.low > 0
     assert not comparison.harmed
 
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from wearfair.fairness import conformal, scores
 from wearfair.fairness.layout import Layout
-from wearfair.fairness.scores import Floats, Ints, ratio
+from wearfair.fairness.scores import Floats, Ints, Margins, ratio
 from wearfair.roles import MIN_PARTICIPANTS
 
 CALIBRATION_BINS = 10
@@ -114,9 +114,11 @@ class Counts:
         near 1 in any cohort, and survive fixed point.
         """
         totals = {name: pooled[name] for name in self.own}
-        whole = figures(totals)
-        without = figures(
-            {name: np.maximum(totals[name][self.subgroup] - own, 0) for name, own in self.own.items()}
+        whole = figures(self.layout, totals)
+        without = _figures(
+            {name: np.maximum(totals[name][self.subgroup] - own, 0) for name, own in self.own.items()},
+            self.layout.picked[self.subgroup],
+            totals["outcomes"][0],
         )
         people = totals["participants"][self.subgroup]
         pooled_sizes, own_sizes = sizes(totals), sizes(self.own)
@@ -127,8 +129,6 @@ class Counts:
         for name, size in own_sizes.items():
             scale = people.reshape(-1, *[1] * (size.ndim - 1))
             by_membership[name] = np.nan_to_num(scale * ratio(size, pooled_sizes[name][self.subgroup])) ** 2
-        if "baseline" in self.layout.models:
-            by_membership["stake"] = moments(pooled["participants"][0] * self._stakes(pooled))
         shortfall = np.maximum(pooled["cutoff"] - self.own_f1(), 0)
         by_participant = {
             "answered": np.isin(np.arange(self.participants), self.participant).astype(np.float64),
@@ -141,12 +141,6 @@ class Counts:
             gain = own[:, 0] - own[:, self.layout.models.index("baseline")]
             by_participant["direction"] = np.stack([gain > 1e-9, gain < -1e-9], 1).astype(np.float64)
         return self._parts(by_membership, by_participant)
-
-    def _stakes(self, pooled: Mapping[str, Floats]) -> Floats:
-        """[membership]: the overall F1 that would be lost if the baseline predicted those rows instead."""
-        whole, own = pooled["outcomes"][0, 0], self.own["outcomes"]
-        swapped = np.maximum(whole - own[:, 0] + own[:, self.layout.models.index("baseline")], 0)
-        return scores.f1(*margins(whole)) - scores.f1(*margins(swapped))
 
     def _bhe_moves(self, pooled: Mapping[str, Floats], whole: Floats, without: Floats) -> Floats:
         scopes = bhe_scopes(self.layout, pooled)
@@ -196,15 +190,15 @@ def pool(first: Mapping[str, Floats]) -> Sums:
     return pooled
 
 
-def one_class(pooled: Mapping[str, Floats]) -> NDArray[np.bool_]:
-    """[subgroup]: whether its labels are all of one class, though everyone's are not."""
+def one_class(layout: Layout, pooled: Mapping[str, Floats]) -> NDArray[np.bool_]:
+    """[subgroup]: whether its labels are all of one class, so that its F1 counts no false alarms."""
     classes = np.count_nonzero(sizes(pooled)["positives"], axis=-1)
-    return np.asarray((classes == 1) & (classes[0] > 1))
+    return np.asarray((classes == 1) & (classes[0] > 1) & ~layout.picked)
 
 
 def bhe_scopes(layout: Layout, pooled: Mapping[str, Floats]) -> Floats:
     """`Layout.scopes`, less the subgroups of one class, whose F1 is not comparable with the others'."""
-    return np.asarray(layout.scopes(pooled["participants"]) * ~one_class(pooled))
+    return np.asarray(layout.scopes(pooled["participants"]) * ~one_class(layout, pooled))
 
 
 def tenth(participants: float) -> int:
@@ -218,17 +212,23 @@ def moments(values: Floats) -> Floats:
     return np.stack([known, known**2], axis=1)
 
 
-def margins(outcomes: Floats) -> tuple[Floats, Floats, Floats]:
-    """The rows that are right, labelled and predicted, each `[..., model, class]`."""
+def margins(outcomes: Floats) -> Margins:
     hits, misses, false_alarms = np.moveaxis(outcomes, -2, 0)
     return hits, hits + misses, hits + false_alarms
 
 
-def figures(counts: Mapping[str, Floats]) -> Sums:
-    """Every figure that has an interval, from counts with leading axes. Rates are `[..., model, class]`."""
+def figures(layout: Layout, pooled: Mapping[str, Floats]) -> Sums:
+    """Every figure that has an interval. Counts may have leading axes. Rates are `[..., model, class]`."""
+    return _figures(pooled, layout.picked, pooled["outcomes"][..., :1, :, :, :])
+
+
+def _figures(counts: Mapping[str, Floats], picked: NDArray[np.bool_], everyone: Floats) -> Sums:
     hits, labelled, predicted = margins(counts["outcomes"])
     rows = labelled.sum(-1, keepdims=True)
     f1 = scores.f1(hits, labelled, predicted)
+    f1[..., picked, :] = scores.part_of_f1(
+        margins(counts["outcomes"][..., picked, :, :, :]), margins(everyone)
+    )
     precision, recall = ratio(hits, predicted), ratio(hits, labelled)
     found = {
         "f1": f1,

@@ -23,7 +23,7 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
     and `direction`, the shares of participants who gain and who lose."""
     people = pooled["participants"]
     scopes = counts.bhe_scopes(layout, pooled)
-    added = _variance_of_noise(pooled, scopes, noise[0])
+    added = _variance_of_noise(layout, pooled, scopes, noise[0])
     # Those who dropped out between the two sums are taken to be like the rest.
     stretch = np.fmax(ratio(people[0], second["answered"]), 1)
     second, second_noise = (
@@ -31,7 +31,7 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
         float(noise[1] * stretch),
     )
     found = {}
-    for name, value in counts.figures(pooled).items():
+    for name, value in counts.figures(layout, pooled).items():
         moments = _cautious(np.moveaxis(second[name], 1, 0), second_noise)
         variance = jackknife_variance(moments, _by_subgroup(people, value)) + added.get(name, 0)
         freedom = _freedom(people, second[_RESTS_ON.get(name, "rows")], value)
@@ -45,7 +45,7 @@ def estimate(layout: Layout, pooled: Sums, second: Sums, noise: tuple[float, flo
     freedom = _pooled_freedom(found["change"], scopes)[..., None]
     found["bhe"] = Figures(value, variance, np.broadcast_to(freedom, value.shape), rate=False)
     if not any(noise):  # which can empty a class that is there
-        found["change"] = _by_recall(found["f1"], found["change"], counts.one_class(pooled))
+        found["change"] = _by_recall(found["f1"], found["change"], counts.one_class(layout, pooled))
     if "direction" in second:
         share = np.clip(ratio(second["direction"], people[0]), 0, 1)
         # A share of 0 or 1 would have no variance, so it is drawn in as in Agresti and Coull's interval.
@@ -122,18 +122,19 @@ def _cautious(moments: Floats, noise: float) -> Floats:
     return np.stack([moments[0], np.maximum(moments[1], 0) + 2 * noise])
 
 
-def _variance_of_noise(pooled: Sums, scopes: Floats, noise: float) -> Sums:
+def _variance_of_noise(layout: Layout, pooled: Sums, scopes: Floats, noise: float) -> Sums:
     """How much each figure varies when noise of the stated size is added to the counts again."""
     if not noise:
         return {}
     random = np.random.default_rng(0)
     drawn = counts.figures(
+        layout,
         {
             name: np.maximum(random.normal(total, noise, (NOISE_DRAWS, *total.shape)), 0)
             for name, total in pooled.items()
-        }
+        },
     )
-    exact = counts.figures(pooled)
+    exact = counts.figures(layout, pooled)
     for figures in (drawn, exact):
         figures["bhe"] = scores.benefit_and_equity(figures["f1"], scopes)
     # Around the released figure and not the draws' mean, so that the bias of clipping at 0 counts too.

@@ -5,6 +5,7 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from wearfair.fairness.scores import Floats
 from wearfair.roles import MIN_PARTICIPANTS
@@ -28,11 +29,6 @@ class Grouping:
     crosses_clusters: bool = False
     absorbed: tuple[str, int] | None = None
     """A level too small to show, and its people. Their rows are counted with another level's."""
-
-    @property
-    def follows_predictions(self) -> bool:
-        """Whether the audited model chose which rows are in each subgroup."""
-        return self.kind == "cluster" or self.crosses_clusters
 
     @property
     def in_bhe(self) -> bool:
@@ -66,6 +62,12 @@ class Layout:
         """Each grouping with the numbers of its subgroups."""
         starts = accumulate((len(grouping.levels) for grouping in self.groupings), initial=1)
         return [(g, range(at, at + len(g.levels))) for g, at in zip(self.groupings, starts, strict=False)]
+
+    @property
+    def picked(self) -> NDArray[np.bool_]:
+        """[subgroup]: whether the audited model chose which rows are in it."""
+        each = [(g.kind == "cluster" or g.crosses_clusters) for g in self.groupings for _ in g.levels]
+        return np.array([False, *each])
 
     def scopes(self, participants: Floats) -> Floats:
         """`[scope, subgroup]`: the subgroups of fair size, overall and then for each grouping in BHE."""

@@ -17,7 +17,7 @@ Verdict = Literal[
     "possibly better",
     "higher recall",
     "no clear change",
-    "no clear cost",
+    "no clear cost",  # only in reports of 0.1.0
     "possibly harmed",
     "harmed",
     "too small to tell",

@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Margins = tuple[Floats, Floats, Floats]
+"""The rows that are right, labelled and predicted, each `[..., model, class]`."""
 
 
 def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
@@ -22,6 +24,21 @@ def macro(by_class: Floats, labelled: Floats) -> Floats:
 def f1(hits: Floats, labelled: Floats, predicted: Floats) -> Floats:
     """Macro F1 from the diagonal and the two margins of confusion counts, each `[..., class]`."""
     return macro(ratio(2 * hits, labelled + predicted), labelled)
+
+
+def part_of_f1(part: Margins, whole: Margins) -> Floats:
+    """`[..., model]`: F1 for rows that the first model picked, from their margins and those of all rows.
+
+    Such rows are mostly one predicted class. Their own macro F1 would be low however right they were, and
+    any other model would raise it just by disagreeing now and then. So each class weighs as much as the part
+    holds of its labels and predictions, and another model's F1 differs by what its predictions there would
+    do to the F1 of the whole. Weighed by those holdings, the parts of a whole average to each model's F1.
+    """
+    (hits, labelled, predicted), (all_hits, all_labelled, all_predicted) = part, whole
+    size, all_size = labelled + predicted, all_labelled + all_predicted
+    weights = (all_labelled[..., :1, :] > 0) * np.nan_to_num(ratio(1, all_size[..., :1, :]))
+    earned = 2 * hits + np.nan_to_num(ratio(2 * all_hits, all_size)) * (size[..., :1, :] - size)
+    return ratio((weights * earned).sum(-1), (weights * size[..., :1, :]).sum(-1)).clip(0, 1)
 
 
 def macro_f1(confusion: ArrayLike) -> Floats:

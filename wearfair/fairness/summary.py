@@ -29,17 +29,12 @@ from wearfair.fairness.result import (
 from wearfair.fairness.scores import Floats, Ints
 from wearfair.fairness.screening import Screened
 from wearfair.fairness.thresholds import positive_class
-from wearfair.fairness.verdicts import costly, judge
+from wearfair.fairness.verdicts import judge
 from wearfair.roles import MIN_PARTICIPANTS
 
 MIN_POSITIVES = 30
 WIDEST_NOISY_MARGIN = 0.25
 """Under privacy noise, a figure whose interval reaches further than this on either side is withheld."""
-
-BHE_LEANS = (
-    "BHE over clusters leans against the model, which drew them around its own predictions: even a worse "
-    "baseline can score higher inside one. Go by the verdicts, or give attributes."
-)
 
 _TOO_NOISY = Estimate(too_noisy=True)
 _WEIGHTED = "In every figure, counts of rows included, one participant weighs no more rows than {:g}."
@@ -73,7 +68,7 @@ class _Findings:
         screened: Screened | None,
     ) -> None:
         self.layout, self.pooled, self.noisy = layout, pooled, any(noise)
-        self.noise, self.one_class = noise[0], counts.one_class(pooled)
+        self.noise, self.one_class = noise[0], counts.one_class(layout, pooled)
         self.figures = estimate(layout, pooled, second, noise)
         self.tables = {name: figures.table() for name, figures in self.figures.items()}
         self.sizes = counts.sizes(pooled)
@@ -82,17 +77,13 @@ class _Findings:
         self.screened = screened
         spans = [(EVERYONE, range(1)), *layout.spans]
         crossed = np.array([grouping.kind == "crossed" for grouping, span in spans for _ in span])
-        excused = np.array([grouping.follows_predictions for grouping, span in spans for _ in span])
-        if "baseline" in layout.models:
-            excused &= ~costly(second["stake"], self.people, noise[1])
         curve = np.array([grouping.kind == "labels" for grouping, span in spans for _ in span])
         changes = self.figures["change"]
         changes = replace(
             changes, value=np.where(curve[:, None], np.nan, changes.value)
         )  # it has no verdicts
         self.judged = [
-            judge(changes[:, other], crossed, excused, self.one_class)
-            for other in range(len(layout.models) - 1)
+            judge(changes[:, other], crossed, self.one_class) for other in range(len(layout.models) - 1)
         ]
         baseline = self._compared("baseline")
         self.verdicts = None if baseline is None else self.judged[baseline]
@@ -118,11 +109,6 @@ class _Findings:
             for subgroup in [*self.subgroups[span.start : span.stop], *_absorbed(grouping)]
         ]
         notes = [_WEIGHTED.format(self.layout.most_rows)] if self.layout.most_rows else []
-        if any(
-            grouping.kind == "cluster" and summary.bhe.benefit.value is not None
-            for grouping, summary in zip(groupings, by_attribute, strict=True)
-        ):
-            notes.append(BHE_LEANS)
         return Audit(
             **dict(overall),
             participants=everyone.participants,

@@ -1,15 +1,10 @@
-"""Better, harmed or neither, for many subgroups at once.
-
-A cluster is drawn around the model's own predictions, so it is mostly one predicted class, and any other
-model scores a higher F1 inside it just by disagreeing now and then. So a cluster counts as harmed only if its
-*stake* is shown to be negative too: overall F1 would be higher if the baseline predicted the cluster's rows.
-"""
+"""Better, harmed or neither, for many subgroups at once."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from wearfair.fairness.intervals import TAIL, Figures, split
@@ -34,10 +29,8 @@ class Verdicts:
     """The level of the one-sided test of harm, for subgroups that are not crossed."""
 
 
-def judge(
-    change: Figures, crossed: NDArray[np.bool_], excused: NDArray[np.bool_], one_class: NDArray[np.bool_]
-) -> Verdicts:
-    """Judge `[subgroup]` changes. A fall in an `excused` subgroup is not harm.
+def judge(change: Figures, crossed: NDArray[np.bool_], one_class: NDArray[np.bool_]) -> Verdicts:
+    """Judge `[subgroup]` changes.
 
     Everyone's change, which comes first, is the primary test and goes by its own interval. Among the rest,
     harm is tested by Bonferroni's rule, so that equal models draw any verdict of harm at most 5% of the time.
@@ -61,7 +54,6 @@ def judge(
 
     rules: dict[Verdict, NDArray[np.bool_]] = {
         "too small to tell": ~tested,
-        "no clear cost": fell & excused,
         "harmed": surely_high < -_ROUNDING,
         "possibly harmed": fell,
         "higher recall": rose & one_class,  # which any model gets by naming that class more often
@@ -78,13 +70,6 @@ def by_interval(change: Estimate) -> Verdict:
     if change.low is None or change.high is None:
         return "too small to tell"
     return "better" if change.low > _ROUNDING else "harmed" if change.high < -_ROUNDING else "no clear change"
-
-
-def costly(stakes: Floats, people: Floats, noise: float) -> NDArray[np.bool_]:
-    """Whether each of the summed `[subgroup, (stake, square)]` is shown to be negative."""
-    total, squares = stakes.T
-    variance = np.maximum(squares - ratio(total**2, people), 0) * ratio(people, people - 1) + noise**2
-    return np.asarray(total < stdtrit(people - 1, 0.05) * np.sqrt(variance))
 
 
 def _discovered(chance: Floats, family: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -12,7 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from wearfair.fairness.conformal import COVERAGE
 from wearfair.fairness.result import Audit, Estimate, Subgroup
-from wearfair.fairness.summary import BHE_LEANS
 from wearfair.report import charts, wording
 from wearfair.report.card import RunCard
 from wearfair.report.charts import Chart
@@ -75,7 +74,7 @@ def _pages() -> Environment:
         people=wording.people,
         colour=charts.colour,
     )
-    pages.globals.update(Scale=Scale, BHE_LEANS=BHE_LEANS, version=version("wearfair"))
+    pages.globals.update(Scale=Scale, version=version("wearfair"))
     return pages
 
 

@@ -5,7 +5,6 @@ from rich.table import Table
 from rich.text import Text
 
 from wearfair.fairness.result import Audit, Estimate, Screening, Subgroup
-from wearfair.fairness.summary import BHE_LEANS
 from wearfair.report.wording import (
     CONTROL_NAMES,
     TOO_NOISY,
@@ -49,8 +48,6 @@ def print_audit(audit: Audit, console: Console) -> None:
     if audit.bhe.benefit.value is not None:
         console.line()
         console.print(_bhe_table(audit))
-        if BHE_LEANS in audit.notes:
-            console.print(text(BHE_LEANS, "dim"))
     if audit.controls:
         console.line()
         console.print(_controls_table(audit))
@@ -64,8 +61,7 @@ def print_audit(audit: Audit, console: Console) -> None:
     if audit.synthetic:
         console.print("The cohort is synthetic: these figures show that the method runs, not how good it is.")
     for note in audit.notes:
-        if note != BHE_LEANS:
-            console.print(text(f"Note: {note}", "dim"))
+        console.print(text(f"Note: {note}", "dim"))
 
 
 def text(words: str, style: str = "") -> Text:

@@ -99,7 +99,6 @@ def conclude(audit: Audit) -> Conclusion:
         *_position(audit),
         *_controls(audit),
         *_harm(outcome, audit),
-        *_clusters(audit),
         *_one_class(audit),
         *_evenness(audit),
         *_worst_tenth(audit),
@@ -112,7 +111,7 @@ def conclude(audit: Audit) -> Conclusion:
 def gravest(audit: Audit) -> list[str]:
     """The findings that most need saying beside a table of F1."""
     harm = _harm(Outcome.of(audit), audit)
-    grave = [*_position(audit), *_uselessness(audit), *harm, *_clusters(audit), *_evenness(audit)]
+    grave = [*_position(audit), *_uselessness(audit), *harm, *_evenness(audit)]
     return [*grave[:3], *_one_class(audit)]
 
 
@@ -226,14 +225,6 @@ def _harm(outcome: Outcome, audit: Audit) -> Iterator[str]:
         yield f"The data rule out any loss {whom}{', one attribute at a time' if audit.crossed else ''}."
     if outcome.exposed and outcome.exposed[0].kind == "crossed":
         yield f"Where two attributes meet, a loss could be {_exposure(outcome.exposed[0])}."
-
-
-def _clusters(audit: Audit) -> Iterator[str]:
-    if fallen := [_named(subgroup) for subgroup in audit.listed if subgroup.verdict == "no clear cost"]:
-        yield (
-            f"F1 is below the baseline's within {_some(fallen)}, at no clear cost to overall F1. That is not "
-            "counted as harm, since F1 within a cluster leans against the model that drew it."
-        )
 
 
 def _one_class(audit: Audit) -> Iterator[str]:
