@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from networks import Attention, gru
 from torch import nn
 
 import wearfair
@@ -54,27 +55,11 @@ def convolution(channels):
     return nn.Sequential(nn.Conv1d(channels, 8, 5), nn.BatchNorm1d(8), nn.ReLU(), nn.AdaptiveAvgPool1d(1))
 
 
-class Recurrent(nn.Module):
-    def __init__(self, channels):
-        super().__init__()
-        self.cells = nn.GRU(channels, 6, batch_first=True)
-
-    def forward(self, windows):
-        return self.cells(windows.mT)[0][:, -1]
+def attention(channels, steps):
+    return Attention(channels, steps, dropout=0)  # which each device would draw in its own way
 
 
-class Attention(nn.Module):
-    def __init__(self, channels, steps):
-        super().__init__()
-        self.register_buffer("places", torch.randn(steps, 8))
-        self.embed = nn.Linear(channels, 8).requires_grad_(False)
-        self.attend = nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True)
-
-    def forward(self, windows):
-        return self.attend(self.embed(windows.mT) + self.places).mean(1)
-
-
-@pytest.mark.parametrize("encoder", [convolution, Recurrent, Attention])
+@pytest.mark.parametrize("encoder", [convolution, gru, attention])
 def test_your_own_encoder(encoder):
     windows = np.random.default_rng(0).normal(size=(60, 24))
     table = pl.DataFrame(windows, [f"c{place // 12}[{place % 12}]" for place in range(24)]).with_columns(

@@ -12,6 +12,7 @@ import onnxruntime
 import polars as pl
 import pytest
 import torch
+from networks import Attention, Recurrent, gru
 from torch import nn
 
 import wearfair
@@ -34,30 +35,6 @@ class Cnn(nn.Sequential):
             *(nn.Conv1d(channels, 8, 5), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.1)),
             *(nn.Conv1d(8, 8, 3, stride=2), nn.ReLU(), nn.AdaptiveAvgPool1d(1)),
         )
-
-
-class Recurrent(nn.Module):
-    def __init__(self, channels, kind=nn.LSTM):
-        super().__init__()
-        self.cells = kind(channels, 6, batch_first=True)
-
-    def forward(self, windows):
-        return self.cells(windows.mT)[0][:, -1]
-
-
-class Attention(nn.Module):
-    def __init__(self, channels, steps):
-        super().__init__()
-        self.register_buffer("places", torch.randn(steps, 8))
-        self.embed = nn.Linear(channels, 8).requires_grad_(False)
-        self.attend = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
-
-    def forward(self, windows):
-        return self.attend(self.embed(windows.mT) + self.places).mean(1)
-
-
-def gru(channels):
-    return Recurrent(channels, nn.GRU)
 
 
 def instance_norm(channels):
