@@ -47,7 +47,7 @@ def contribute(request: Request[GroupTask], group: Group, *, apart: bool = False
         if request.noise:
             return (_clip(chunk.flatten(1), of.bound) for chunk in of.answer(group))
         if of.protection is Protection.ROW_COUNTS:
-            return _weighted(of.answer(group), group.tensor(group.secret_weights(of.occasion, 1)))
+            return _weighted(of.answer(group), torch.from_numpy(group.secret_weights(of.occasion, 1)))
         return of.answer(group) if apart else of.partial_sums(group)
 
     deviation = request.noise or request.count_noise * (task.protection is Protection.HEAD_COUNT)
@@ -59,8 +59,9 @@ def contribute(request: Request[GroupTask], group: Group, *, apart: bool = False
 
 
 def _weighted(answers: Iterable[torch.Tensor], weights: torch.Tensor) -> Iterator[torch.Tensor]:
+    """A task answers on whichever device suits it."""
     for chunk in answers:
-        yield chunk.flatten(1) * weights[: len(chunk)]
+        yield chunk.flatten(1) * weights[: len(chunk)].to(chunk.device)
         weights = weights[len(chunk) :]
 
 
