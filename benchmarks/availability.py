@@ -30,7 +30,7 @@ def main():
             }
             rows.append({"pattern": pattern, **vars(run.study), **changes, "clusters": run.model.clusters})
             print(seed, pattern, *(f"{value:.1f}" for value in list(rows[-1].values())[1:]), flush=True)
-    with pl.Config(tbl_cols=-1, tbl_width_chars=200, float_precision=1):
+    with pl.Config(tbl_cols=-1, tbl_width_chars=200, float_precision=2):
         for (pattern,), table in pl.DataFrame(rows).group_by("pattern", maintain_order=True):
             print(pattern, table.drop("pattern").describe([0.5]))
 
