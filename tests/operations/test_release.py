@@ -158,6 +158,7 @@ def test_a_worse_model_does_not_win_a_cluster_just_by_disagreeing(deployment, cl
     comparison = compare(deployment.federation(), clustered, replace(clustered.pretrained, heads=heads), [])
     assert comparison.audit.everyone.verdict == "better"
     assert comparison.audit.bhe.benefit.low > 0
+    assert all(subgroup.change.high > 0 for subgroup in comparison.audit.subgroups)
     assert not comparison.harmed
 
 
